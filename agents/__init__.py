@@ -1,0 +1,1 @@
+"""Operators, and all that trains, evaluates and analyses policies with them."""

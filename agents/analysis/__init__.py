@@ -1,0 +1,1 @@
+"""What needs both the exact and the sampled path."""

@@ -1,0 +1,1 @@
+"""Learning from a finite model, without sampling."""

@@ -1,0 +1,1 @@
+"""Encoders, action heads, policies and critics."""

@@ -1,0 +1,30 @@
+"""Improvement targets and projection losses: tensors in, tensors out."""
+
+from oppg.agents.operators.distributions import Categorical, Distribution, Gaussian, Product
+from oppg.agents.operators.interface import (
+    Evaluation,
+    ImprovedPolicy,
+    ImprovementTarget,
+    Projection,
+    ProjectionLoss,
+)
+from oppg.agents.operators.projections import AlphaProjection, KLProjection, ReverseKLProjection
+from oppg.agents.operators.targets import ExponentialTarget, PolynomialTarget, SoftmaxTarget
+
+__all__ = [
+    "AlphaProjection",
+    "Categorical",
+    "Distribution",
+    "Evaluation",
+    "ExponentialTarget",
+    "Gaussian",
+    "ImprovedPolicy",
+    "ImprovementTarget",
+    "KLProjection",
+    "PolynomialTarget",
+    "Product",
+    "Projection",
+    "ProjectionLoss",
+    "ReverseKLProjection",
+    "SoftmaxTarget",
+]

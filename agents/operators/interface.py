@@ -1,0 +1,147 @@
+"""The two operators, and the records that pass between them.
+
+    Evaluation → ImprovementTarget → ImprovedPolicy → ProjectionLoss → Projection
+
+π is the current policy, μ the improved one, z the one being fitted, and ρ = z / π.
+Shapes: B states, K actions at each, A numbers in an action.
+"""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from oppg.agents.operators.distributions import Distribution
+from oppg.agents.operators.records import Record, Scalar, same
+
+
+class Evaluation(Record):
+    """What is known of π. Σₖ mass · f(action) is, or estimates, the mean of f under π."""
+
+    policy: Distribution  # π at each state
+    state_weight: Tensor  # [B]
+    actions: Tensor  # [B, K, A]
+    log_mass: Tensor  # [B, K]: log π where all actions are listed, −log K where they are drawn
+    log_prob: Tensor  # [B, K]: log π
+    q: Tensor  # [B, K], less the floor, so never negative beyond round-off
+    v: Tensor  # [B], less the same floor
+
+    @property
+    def mass(self) -> Tensor:
+        return self.log_mass.exp()
+
+    def log_rho(self, fitted: Distribution) -> Tensor:
+        """log z / π, [B, K]."""
+        return fitted.log_prob(self.actions) - self.log_prob
+
+
+class ImprovedPolicy(Record):
+    """μ ∝ prior · exp((score − baseline) / temperature), kept in parts.
+
+    With N the sum that normalises μ, a state weighs `state_weight` · N^`normaliser_power`.
+    A projection that applies the same power cancels N, which one action cannot estimate.
+    """
+
+    evaluation: Evaluation
+    score: Tensor  # [B, K]
+    baseline: Tensor  # [B]: the score of an action whose Q is V
+    state_weight: Tensor  # [B]
+    temperature: Scalar = 1.0  # at 0, the best scores share all of μ
+    prior: Literal["policy", "uniform"] = "policy"
+    normaliser_power: Scalar = 0.0
+    diagnostics: dict[str, Tensor] = dataclasses.field(default_factory=dict)
+
+    def check_shapes(self) -> None:
+        """Raises where a part would broadcast silently."""
+        q, v = self.evaluation.q, self.evaluation.v
+        for name, like in ("score", q), ("baseline", v), ("state_weight", v):
+            found, expected = tuple(getattr(self, name).shape), tuple(like.shape)
+            if found != expected:
+                raise ValueError(
+                    f"The improved policy's {name} has shape {found}, but {expected} is expected: "
+                    "score is [states, actions] like q, and the others are [states] like v."
+                )
+
+    @property
+    def advantage(self) -> Tensor:
+        return self.score - self.baseline.unsqueeze(-1)
+
+    @property
+    def best_advantage(self) -> Tensor:
+        """[B], among the actions that can be taken."""
+        possible = self.advantage.masked_fill(self.evaluation.log_mass.isneginf(), -torch.inf)
+        return self._pooled(possible).amax(-1)
+
+    @property
+    def log_tilt(self) -> Tensor:
+        """log μ / π before it is normalised, [B, K]."""
+        if same(self.temperature, 0.0):
+            beaten = self.advantage < self.best_advantage.unsqueeze(-1)
+            tilt = torch.zeros_like(self.score).masked_fill(beaten, -torch.inf)
+        else:
+            tilt = self.advantage / self.temperature
+        return tilt if self.prior == "policy" else tilt - self.evaluation.log_prob
+
+    @property
+    def log_normaliser(self) -> Tensor:
+        """log N, [B]."""
+        log_mass = self.evaluation.log_mass
+        total = self._pooled(log_mass + self.log_tilt).logsumexp(-1)
+        return total - self._pooled(log_mass).logsumexp(-1)
+
+    @property
+    def log_ratio(self) -> Tensor:
+        """log μ / π, [B, K]."""
+        return self.log_tilt - self.log_normaliser.unsqueeze(-1)
+
+    @property
+    def log_mass(self) -> Tensor:
+        """[B, K]: Σₖ exp(log_mass) · f(action) is the mean of f under μ."""
+        return self.evaluation.log_mass + self.log_ratio
+
+    @property
+    def weight(self) -> Tensor:
+        """The whole weight of each state, [B]."""
+        if same(self.normaliser_power, 0.0):
+            return self.state_weight
+        return self.state_weight * (self.normaliser_power * self.log_normaliser).exp()
+
+    def _pooled(self, values: Tensor) -> Tensor:
+        """One action says nothing of its state's others, so the batch's stand in for them."""
+        return values.reshape(1, -1) if values.shape[-1] == 1 else values
+
+
+class Projection(Record):
+    loss: Tensor  # [B], each state's weight included
+    diagnostics: dict[str, Tensor] = dataclasses.field(default_factory=dict)
+
+
+class ImprovementTarget(nn.Module, ABC):
+    """Says which better policy to aim for. Called once an iteration, on the whole batch."""
+
+    @property
+    def linear_power(self) -> Scalar | None:
+        """The p for which μ^p (log μ at 0), times the state's weight, is linear in Q, if any."""
+        return None
+
+    @abstractmethod
+    def forward(self, evaluation: Evaluation) -> ImprovedPolicy: ...
+
+
+class ProjectionLoss(nn.Module, ABC):
+    """Says how far a policy is from the improved one. Called on each minibatch."""
+
+    @property
+    def power(self) -> Scalar | None:
+        """The p for which the loss is linear in μ^p (log μ at 0), if any."""
+        return None
+
+    @property
+    def least_at_target(self) -> bool:
+        """Whether z = μ minimises the loss, so that a tabular policy can simply become μ."""
+        return False
+
+    @abstractmethod
+    def forward(self, improved: ImprovedPolicy, fitted: Distribution) -> Projection: ...

@@ -1,0 +1,1 @@
+"""Tensor code that is recorded once, then replayed or compiled."""

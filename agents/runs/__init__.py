@@ -1,0 +1,1 @@
+"""The run folder: logs, checkpoints and saved policies."""

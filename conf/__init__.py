@@ -1,0 +1,1 @@
+"""Hydra groups and their typed schema."""

@@ -1,0 +1,1 @@
+"""Making and stepping environments, and their finite models."""

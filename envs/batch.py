@@ -1,0 +1,73 @@
+"""The one interface through which training steps environments.
+
+Shapes: T steps, N environments, D numbers in an observation, A numbers in an action. Both are
+flat vectors, as their layouts describe.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oppg.envs.actions import ActionLayout
+from oppg.envs.observations import ObservationLayout
+
+
+class Outcomes(NamedTuple):
+    """Room for what T steps lead to."""
+
+    next_observations: NDArray[Any]  # [T, N, D]; an episode's last one where it ends
+    rewards: NDArray[np.float64]  # [T, N]
+    terminated: NDArray[np.bool_]  # [T, N]
+    truncated: NDArray[np.bool_]  # [T, N]
+
+
+class EnvBatch(ABC):
+    """N environments that step together. One whose episode ends restarts in the same step."""
+
+    backend: str  # what runs them, for the run's record
+    observation_layout: ObservationLayout
+    action_layout: ActionLayout
+    # [N, D]: what each must act on next. Always this array, rewritten in place.
+    observations: NDArray[Any]
+
+    def allocate(self, steps: int) -> Outcomes:
+        shape = steps, len(self.observations)
+        return Outcomes(
+            np.zeros((steps, *self.observations.shape), self.observations.dtype),
+            np.zeros(shape),
+            np.zeros(shape, np.bool_),
+            np.zeros(shape, np.bool_),
+        )
+
+    @abstractmethod
+    def reset(self, seeds: Sequence[int]) -> None:
+        """Starts every environment as `env.reset(seed=seed)` does."""
+
+    @abstractmethod
+    def step(self, actions: NDArray[np.float32], outcomes: Outcomes, row: int) -> None:
+        """Takes `actions`, [N, A], and fills `row` of `outcomes`."""
+
+    def drain_infos(self) -> list[tuple[int, dict[str, float]]]:
+        """For each episode ended since the last call: its environment, and its last `info`'s
+        numbers."""
+        return []
+
+    @abstractmethod
+    def snapshot(self) -> list[dict[str, NDArray[Any]]]:
+        """Plain numeric arrays from which `restore` can rebuild each environment."""
+
+    @abstractmethod
+    def restore(self, snapshot: Sequence[dict[str, NDArray[Any]]]) -> NDArray[np.bool_]:
+        """In place of `reset`. Says which came back exactly; the others start a new episode."""
+
+    def close(self) -> None:  # noqa: B027
+        """Frees processes and windows, where there are any."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

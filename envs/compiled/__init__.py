@@ -1,0 +1,1 @@
+"""Environments whose steps run in numba."""

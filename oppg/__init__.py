@@ -1,0 +1,1 @@
+"""Policy-gradient methods as two swappable operators."""
