@@ -8,8 +8,18 @@ from oppg.agents.operators.interface import (
     Projection,
     ProjectionLoss,
 )
-from oppg.agents.operators.projections import AlphaProjection, KLProjection, ReverseKLProjection
-from oppg.agents.operators.targets import ExponentialTarget, PolynomialTarget, SoftmaxTarget
+from oppg.agents.operators.projections import (
+    AlphaProjection,
+    KLProjection,
+    RenyiProjection,
+    ReverseKLProjection,
+)
+from oppg.agents.operators.targets import (
+    ExponentialTarget,
+    GreedyTarget,
+    PolynomialTarget,
+    SoftmaxTarget,
+)
 
 __all__ = [
     "AlphaProjection",
@@ -18,6 +28,7 @@ __all__ = [
     "Evaluation",
     "ExponentialTarget",
     "Gaussian",
+    "GreedyTarget",
     "ImprovedPolicy",
     "ImprovementTarget",
     "KLProjection",
@@ -25,6 +36,7 @@ __all__ = [
     "Product",
     "Projection",
     "ProjectionLoss",
+    "RenyiProjection",
     "ReverseKLProjection",
     "SoftmaxTarget",
 ]

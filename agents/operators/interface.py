@@ -42,6 +42,7 @@ class ImprovedPolicy(Record):
 
     With N the sum that normalises μ, a state weighs `state_weight` · N^`normaliser_power`.
     A projection that applies the same power cancels N, which one action cannot estimate.
+    With K = 1 the whole batch's actions stand in for a state's, in N and in the best advantage.
     """
 
     evaluation: Evaluation
@@ -72,7 +73,8 @@ class ImprovedPolicy(Record):
     def best_advantage(self) -> Tensor:
         """[B], among the actions that can be taken."""
         possible = self.advantage.masked_fill(self.evaluation.log_mass.isneginf(), -torch.inf)
-        return self._pooled(possible).amax(-1)
+        best = possible.amax(-1)
+        return best if possible.shape[-1] > 1 else best.amax(0).expand_as(best)
 
     @property
     def log_tilt(self) -> Tensor:
@@ -87,14 +89,13 @@ class ImprovedPolicy(Record):
     @property
     def log_normaliser(self) -> Tensor:
         """log N, [B]."""
-        log_mass = self.evaluation.log_mass
-        total = self._pooled(log_mass + self.log_tilt).logsumexp(-1)
-        return total - self._pooled(log_mass).logsumexp(-1)
+        return self.normalise(self.log_tilt)
 
     @property
     def log_ratio(self) -> Tensor:
         """log μ / π, [B, K]."""
-        return self.log_tilt - self.log_normaliser.unsqueeze(-1)
+        log_tilt = self.log_tilt
+        return log_tilt - self.normalise(log_tilt).unsqueeze(-1)
 
     @property
     def log_mass(self) -> Tensor:
@@ -106,11 +107,19 @@ class ImprovedPolicy(Record):
         """The whole weight of each state, [B]."""
         if same(self.normaliser_power, 0.0):
             return self.state_weight
-        return self.state_weight * (self.normaliser_power * self.log_normaliser).exp()
+        return self.weigh(self.log_normaliser)
 
-    def _pooled(self, values: Tensor) -> Tensor:
-        """One action says nothing of its state's others, so the batch's stand in for them."""
-        return values.reshape(1, -1) if values.shape[-1] == 1 else values
+    def normalise(self, log_tilt: Tensor) -> Tensor:
+        """The log of a tilt's mean under π, [B, K] → [B]."""
+        log_mass = self.evaluation.log_mass
+        if log_mass.shape[-1] > 1:
+            return (log_mass + log_tilt).logsumexp(-1)
+        pooled = (log_mass + log_tilt).logsumexp(0) - log_mass.logsumexp(0)
+        return pooled.expand_as(self.baseline)
+
+    def weigh(self, log_normaliser: Tensor) -> Tensor:
+        """`weight`, for a caller that already has log N."""
+        return self.state_weight * (self.normaliser_power * log_normaliser).exp()
 
 
 class Projection(Record):

@@ -18,6 +18,12 @@ def same(first: Scalar, second: Scalar) -> bool:
     return first == second
 
 
+def checked_alpha(alpha: float) -> float:
+    if not 0 < alpha <= 1:
+        raise ValueError(f"alpha must be above 0 and at most 1, not {alpha}.")
+    return alpha
+
+
 @dataclass_transform(frozen_default=True)
 class Record:
     """Subclasses are frozen dataclasses that torch's transforms can look inside."""

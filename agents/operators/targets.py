@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from oppg.agents.operators.interface import Evaluation, ImprovedPolicy, ImprovementTarget
-from oppg.agents.operators.records import Scalar
+from oppg.agents.operators.records import Scalar, checked_alpha
 
 
 class PolynomialTarget(ImprovementTarget):
@@ -14,9 +14,7 @@ class PolynomialTarget(ImprovementTarget):
 
     def __init__(self, alpha: float = 1.0) -> None:
         super().__init__()
-        if not 0 < alpha <= 1:
-            raise ValueError(f"alpha must be above 0 and at most 1, not {alpha}.")
-        self.alpha: Scalar = alpha
+        self.alpha: Scalar = checked_alpha(alpha)
 
     @property
     def linear_power(self) -> Scalar:
@@ -32,6 +30,26 @@ class PolynomialTarget(ImprovementTarget):
             temperature=self.alpha,
             normaliser_power=self.alpha,
         )
+
+
+class GreedyTarget(ImprovementTarget):
+    """μ is even over the actions whose Q is within the share `tolerance` of the best.
+
+    States are weighted by d · max Q: this is the polynomial target as α tends to 0.
+    """
+
+    def __init__(self, tolerance: float = 1e-9) -> None:
+        super().__init__()
+        if not 0 <= tolerance < 1:
+            raise ValueError(f"tolerance must be at least 0 and below 1, not {tolerance}.")
+        self.tolerance: Scalar = tolerance
+
+    def forward(self, evaluation: Evaluation) -> ImprovedPolicy:
+        q = _positive(evaluation.q)
+        best = q.masked_fill(evaluation.log_mass.isneginf(), 0.0).amax(-1, keepdim=True)
+        score = torch.where(q >= best * (1 - self.tolerance), best, q)
+        weight = evaluation.state_weight * best.squeeze(-1)
+        return ImprovedPolicy(evaluation, score, evaluation.v, weight, 0.0, prior="uniform")
 
 
 class ExponentialTarget(ImprovementTarget):
