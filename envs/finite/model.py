@@ -104,16 +104,24 @@ class FiniteModel:
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
 
     @cached_property
+    def views(self) -> tuple[NDArray[Any], Indices]:
+        """The distinct observations, [U, D], and which of them each state shows, [S]."""
+        seen = np.arange(self.states)[:, None] if self.observations is None else self.observations
+        distinct, which = np.unique(seen, axis=0, return_inverse=True)
+        return distinct, which.ravel()
+
+    @cached_property
     def thresholds(self) -> Floats:
         """[E]: a uniform draw picks its action's first outcome whose threshold is above it."""
         running = np.concatenate([[0.0], self.probability.cumsum()])
         before, after = running[self.offsets[:-1]], running[self.offsets[1:]]
-        return (running[1:] - before[self.pair]) / (after - before)[self.pair]
+        shares: Floats = (running[1:] - before[self.pair]) / (after - before)[self.pair]
+        return shares
 
     @cached_property
     def start_thresholds(self) -> Floats:
         """[S]: a uniform draw picks the first state whose threshold is above it."""
-        running = self.start.cumsum()
+        running: Floats = self.start.cumsum()
         return running / float(running[-1])
 
 
