@@ -1,0 +1,85 @@
+"""Evaluate, improve, project: the loop of training, with nothing sampled."""
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+
+from oppg.agents.exact.evaluation import Solution
+from oppg.agents.exact.policies import ExactPolicy
+from oppg.agents.exact.projecting import project
+from oppg.agents.exact.task import Task
+from oppg.agents.operators import Categorical, ImprovedPolicy, ImprovementTarget, ProjectionLoss
+from oppg.agents.solvers.line_search import LineSearch
+from oppg.errors import RunError
+
+Solver = Callable[[ExactPolicy, ImprovedPolicy, ProjectionLoss], None]
+
+
+class Iteration(NamedTuple):
+    number: int
+    expected_return: float
+    diagnostics: dict[str, float]
+
+
+@torch.no_grad()
+def iterate(
+    task: Task,
+    policy: ExactPolicy,
+    target: ImprovementTarget | LineSearch,
+    projection: ProjectionLoss,
+    iterations: int,
+    solver: Solver = project,
+) -> Iterator[Iteration]:
+    """Improves `policy` in place. Yields its J at the start, and after each iteration."""
+    solution = Solution(task, policy())
+    yield Iteration(0, solution.values.expected_return, {})
+    for number in range(1, iterations + 1):
+        improved = _step(solution, policy, target, projection, solver)
+        before, solution = solution, Solution(task, policy())
+        diagnostics = _diagnostics(before, solution, improved, projection)
+        yield Iteration(number, solution.values.expected_return, diagnostics)
+
+
+def _step(
+    solution: Solution,
+    policy: ExactPolicy,
+    target: ImprovementTarget | LineSearch,
+    projection: ProjectionLoss,
+    solver: Solver,
+) -> ImprovedPolicy:
+    start = copy.deepcopy(policy.state_dict())
+
+    def fit(improved: ImprovedPolicy) -> Categorical:
+        improved.check_shapes()
+        if improved.log_mass.isnan().any() or not improved.weight.isfinite().all():
+            raise RunError("The target gave NaN or an infinite weight. Check its forward method.")
+        policy.load_state_dict(start)
+        solver(policy, improved, projection)
+        return policy.forward()
+
+    if isinstance(target, LineSearch):
+        return target(solution.evaluation(), fit)
+    improved: ImprovedPolicy = target(solution.evaluation())
+    fit(improved)
+    return improved
+
+
+def _diagnostics(
+    before: Solution, after: Solution, improved: ImprovedPolicy, projection: ProjectionLoss
+) -> dict[str, float]:
+    """Means over the states, weighted by d, and the two models of J."""
+    d, old, new = improved.evaluation.state_weight, before.policy, after.policy
+    at_start, at_end = projection(improved, old).diagnostics, projection(improved, new).diagnostics
+    found = {"kl_moved": old.kl(new), "entropy": new.entropy(), **improved.diagnostics, **at_end}
+    # Unlike the others, the divergence comes weighted.
+    if "divergence" in at_end:
+        found["divergence_before"] = at_start["divergence"].sum() / d.sum()
+        found["divergence_after"] = found.pop("divergence").sum() / d.sum()
+    found["lower_bound"] = before.lower_bound(new)
+    found["cpi_surrogate"] = before.cpi_surrogate(new)
+    return {
+        name: float(d @ value.double() / d.sum() if value.shape == d.shape else value.mean())
+        for name, value in found.items()
+    }

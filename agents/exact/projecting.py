@@ -1,0 +1,56 @@
+"""Solving a projection in full."""
+
+import torch
+from torch import Tensor
+
+from oppg.agents.exact.policies import ExactPolicy, TablePolicy
+from oppg.agents.operators import Categorical, ImprovedPolicy, ProjectionLoss
+from oppg.agents.operators.records import Scalar
+from oppg.agents.solvers.convergence import minimise
+from oppg.errors import RunError
+
+# Stands for log 0: no probability to speak of, yet its ratio to any other is finite.
+_LOG_ZERO = -600.0
+
+
+@torch.no_grad()
+def project(policy: ExactPolicy, improved: ImprovedPolicy, projection: ProjectionLoss) -> None:
+    """Moves `policy` to the least divergence from the target."""
+    emphasis, guess = torch.ones_like(improved.state_weight), None
+    if isinstance(policy, TablePolicy):
+        if projection.least_at_target and len(policy.table) == len(policy.rows):
+            policy.table[policy.rows] = improved.log_mass.nan_to_num(neginf=_LOG_ZERO)
+            return
+        # The rows are separate problems. Giving them equal weight changes no minimum, and lets
+        # the rarely visited ones converge with the rest.
+        weight = improved.weight
+        emphasis = 1 / torch.bincount(policy.rows, weight).clamp(min=1e-200)[policy.rows]
+        if projection.least_at_target and projection.power:
+            guess = _power_mean(policy, improved.log_mass, weight * emphasis, projection.power)
+
+    def loss(fitted: Categorical) -> Tensor:
+        total: Tensor = projection(improved, fitted).loss @ emphasis
+        return total
+
+    # The unit is how hard the states pull before their pulls cancel, so that convergence means
+    # the same at any scale of reward.
+    logits = policy().log_probs.requires_grad_()
+    with torch.enable_grad():
+        (pull,) = torch.autograd.grad(loss(Categorical(logits.log_softmax(-1))), logits)
+    if not pull.isfinite().all():
+        raise RunError("The projection's gradient is NaN or infinite. Check its forward method.")
+    if guess is not None:
+        policy.load_state_dict({"table": guess})
+    if unit := pull.abs().sum().item():
+        minimise(lambda: loss(policy()) / unit, list(policy.parameters()))
+
+
+def _power_mean(policy: TablePolicy, log_target: Tensor, weight: Tensor, power: Scalar) -> Tensor:
+    """For each row, z^p ∝ Σₛ weight · μ^p: the minimum of Amari's divergence and of KL.
+
+    It is only where the search starts, so the loss itself still has the last word.
+    """
+    terms = weight.unsqueeze(-1) * (power * log_target).exp()
+    total = torch.zeros_like(policy.table).index_add(0, policy.rows, terms)
+    logits = (total.log() / power).nan_to_num(neginf=_LOG_ZERO)
+    return torch.where(total.any(-1, keepdim=True), logits, policy.table)
