@@ -47,14 +47,17 @@ class ObservationPart:
     def name(self) -> str:
         return "observation" + "".join(f"[{key!r}]" for key in self.path)
 
-    def flatten(self, observation: Any) -> Any:
-        """This part's numbers, taken from the whole observation."""
-        value = observation
+    def find(self, observation: Any) -> Any:
         try:
             for key in self.path:
-                value = value[key]
+                observation = observation[key]
         except (LookupError, TypeError):
             raise ObservationError(f"{self.name} is missing") from None
+        return observation
+
+    def flatten(self, observation: Any) -> Any:
+        """This part's numbers, taken from the whole observation."""
+        value = self.find(observation)
         if self.kind == "mission":
             return self._tokens(value)
         if self.kind == "categories" and not self.shape and isinstance(value, int | np.integer):
@@ -116,6 +119,13 @@ class ObservationLayout:
         return self.parts[-1].kind == "mask"
 
     @cached_property
+    def plain(self) -> bool:
+        """Whether an observation is one vector of numbers, which needs only copying."""
+        part, *others = self.parts
+        lone_vector = not (others or part.path) and len(part.shape) == 1
+        return lone_vector and part.kind == "numbers" and self.dtype == "float32"
+
+    @cached_property
     def slices(self) -> tuple[tuple[ObservationPart, slice], ...]:
         """Each part, and where it lies in the vector."""
         ends = itertools.accumulate(part.size for part in self.parts)
@@ -129,7 +139,7 @@ class ObservationLayout:
         """Fills `out`, [D]. Nobody acts on a `final` observation, so its mask may be empty."""
         for part, where in self.slices:
             if part.kind == "mask":
-                out[where] = 1 if mask is None else _allowed(mask, part.counts, final)
+                out[where] = 1 if mask is None else allowed_choices(mask, part.counts, final)
                 continue
             out[where] = values = part.flatten(observation)
             cast = self.dtype == "uint8" and part.kind != "categories" and values.dtype != np.uint8
@@ -152,7 +162,7 @@ def with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: tuple(item) if isinstance(item, list) else item for key, item in fields.items()}
 
 
-def _allowed(mask: Any, counts: tuple[int, ...], final: bool) -> NDArray[np.bool_]:
+def allowed_choices(mask: Any, counts: tuple[int, ...], final: bool = False) -> NDArray[np.bool_]:
     nested = isinstance(mask, tuple | list) and len(mask) > 0 and np.ndim(mask[0]) > 0
     flat = np.concatenate(mask, axis=None) if nested else np.asarray(mask).ravel()
     if flat.size != sum(counts) or flat.dtype.kind not in "fiub":

@@ -11,3 +11,12 @@ class UsageError(OppgError, ValueError):
 
 class RunError(OppgError, RuntimeError):
     """A run cannot go on. What it had saved is intact."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM ended a run, which can go on from `saved_steps`."""
+
+    def __init__(self, signal_number: int, saved_steps: int) -> None:
+        super().__init__(signal_number, saved_steps)
+        self.signal_number = signal_number
+        self.saved_steps = saved_steps

@@ -1,0 +1,138 @@
+"""Flat observations [B, D] become features [B, F], each part in the way that suits its kind."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from oppg.agents.networks.layers import joined, one_hots
+from oppg.agents.networks.moments import RunningMoments
+from oppg.envs.observations import (
+    GRID_CODES,
+    MISSION_VOCABULARY,
+    ObservationLayout,
+    ObservationPart,
+)
+
+# A user's encoder is built from each part's shape, and is called with each part's tensor.
+CustomEncoder = Callable[[dict[str, tuple[int, ...]]], nn.Module]
+
+
+class Encoder(nn.Module):
+    def __init__(self, layout: ObservationLayout, kind: str | CustomEncoder) -> None:
+        super().__init__()
+        self._layout = layout
+        self._chosen = [part for part in layout.parts if part.kind != "mask"]
+        self.custom = None
+        if callable(kind):
+            self.custom = kind({_name(part): part.shape for part in self._chosen})
+        elif kind == "flatten":
+            self._chosen = [part for part in self._chosen if part.kind == "grid"] or self._chosen
+            self.parts = nn.ModuleList(nn.Flatten() for _ in self._chosen)
+        else:
+            self.parts = nn.ModuleList(_KINDS[part.kind](part) for part in self._chosen)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        pieces = self._pieces(observations)
+        if self.custom is not None:
+            features: Tensor = self.custom(dict(zip(map(_name, self._chosen), pieces, strict=True)))
+            return features
+        return joined([encode(piece) for encode, piece in zip(self.parts, pieces, strict=True)])
+
+    def observe(self, observations: Tensor) -> None:
+        """Updates the normalisers."""
+        if self.custom is None:
+            for encoder, piece in zip(self.parts, self._pieces(observations), strict=True):
+                if isinstance(encoder, _Numbers):
+                    encoder.moments.observe(piece.flatten(1))
+
+    def _pieces(self, observations: Tensor) -> list[Tensor]:
+        parts = self._layout.parts
+        columns = observations.split([part.size for part in parts], -1)
+        return [
+            piece.float().reshape(len(piece), *(part.shape or (1,)))
+            for part, piece in zip(parts, columns, strict=True)
+            if part in self._chosen
+        ]
+
+
+def _name(part: ObservationPart) -> str:
+    return ".".join(map(str, part.path)) or "observation"
+
+
+class _Numbers(nn.Module):
+    def __init__(self, part: ObservationPart) -> None:
+        super().__init__()
+        self.moments = RunningMoments((part.size,))
+
+    def forward(self, numbers: Tensor) -> Tensor:
+        return self.moments.standardise(numbers.flatten(1)).clamp(-10, 10)
+
+
+class _Categories(nn.Module):
+    def __init__(self, part: ObservationPart) -> None:
+        super().__init__()
+        self._counts = part.counts
+
+    def forward(self, indices: Tensor) -> Tensor:
+        return one_hots(indices.flatten(1), self._counts)
+
+
+class _Grid(nn.Module):
+    """A cell's type, colour and state are names, not amounts, so each is one-hot."""
+
+    _code: Tensor
+    _value: Tensor
+
+    def __init__(self, part: ObservationPart) -> None:
+        super().__init__()
+        counts = torch.tensor(GRID_CODES)
+        self.register_buffer("_code", torch.eye(3).repeat_interleave(counts, 1), persistent=False)
+        values = torch.cat([torch.arange(float(count)) for count in GRID_CODES])
+        self.register_buffer("_value", values, persistent=False)
+
+    def forward(self, cells: Tensor) -> Tensor:
+        # The product copies each code beside the values that it can take.
+        return (cells @ self._code == self._value).flatten(1).float()
+
+
+class _Mission(nn.Module):
+    """The mean of its words' vectors, each scaled by its place so that order counts."""
+
+    def __init__(self, part: ObservationPart, size: int = 32) -> None:
+        super().__init__()
+        self.words = nn.Parameter(torch.randn(MISSION_VOCABULARY, size))
+        self.places = nn.Parameter(1 + torch.randn(part.size, size) / 2)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        present = (tokens > 0).float().unsqueeze(-1)
+        vectors = nn.functional.embedding(tokens.long(), self.words) * self.places * present
+        return vectors.sum(-2) / present.sum(-2).clamp(min=1)
+
+
+class _Image(nn.Module):
+    """Strided convolutions, until the picture is at most 8 pixels a side."""
+
+    def __init__(self, part: ObservationPart) -> None:
+        super().__init__()
+        channels, *sides = part.shape
+        self.layers = nn.Sequential()
+        while not self.layers or max(sides) > 8:
+            stride = 4 if max(sides) > 48 else 2 if max(sides) > 8 else 1
+            width = min(64, 16 * 2 ** (len(self.layers) // 2))
+            layer = nn.Conv2d(channels, width, 2 * stride + 1, stride, padding=stride)
+            self.layers.extend([layer, nn.ReLU()])
+            channels, sides = width, [(side - 1) // stride + 1 for side in sides]
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        features: Tensor = self.layers(pixels / 127.5 - 1)
+        return features.flatten(1)
+
+
+_KINDS: dict[str, Callable[[ObservationPart], nn.Module]] = {
+    "numbers": _Numbers,
+    "categories": _Categories,
+    "grid": _Grid,
+    "mission": _Mission,
+    "image": _Image,
+}

@@ -1,0 +1,31 @@
+"""Starting from another run's weights."""
+
+from pathlib import Path
+
+import torch
+
+from oppg.agents.runs.checkpoints import newest_states
+from oppg.agents.runs.folder import RunFolder
+from oppg.agents.runs.saved_policy import read_policy
+from oppg.agents.sampled.learner import Learner
+from oppg.errors import UsageError
+
+
+def start_from(run: str, learner: Learner) -> None:
+    """Takes its policy, and from its checkpoint as much of its critic as fits."""
+    arrays, notes = read_policy(run)
+    policy = learner.agent.policy
+    for key in "hidden", "activation", "memory", "encoder":
+        theirs, ours = notes["network"][key], policy.architecture.model_dump(mode="json")[key]
+        if theirs != ours:
+            raise UsageError(f"init={run} has network.{key}={theirs}, not {ours}. Set the same.")
+    layouts = policy.observation_layout.to_json(), policy.action_layout.to_json()
+    if layouts != (notes["observations"], notes["actions"]):
+        raise UsageError(f"init={run} was trained on other observation or action spaces.")
+    for state in newest_states([RunFolder(Path(run))]) or []:
+        critic = {k: x for k, x in state.arrays.items() if k.startswith("agent/critic.")}
+        arrays |= {name.removeprefix("agent/"): array for name, array in critic.items()}
+    for seed in range(learner.population.size):
+        for name, tensor in learner.population.state(seed).items():
+            if name in arrays and arrays[name].shape == tensor.shape:
+                tensor.copy_(torch.from_numpy(arrays[name]))

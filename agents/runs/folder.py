@@ -1,0 +1,170 @@
+"""A run's folder: who may write to it, and its configuration and summary."""
+
+import itertools
+import json
+import platform
+import re
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from oppg.agents.runs.storage import FORMAT_VERSION, check_version, write_atomically
+from oppg.errors import UsageError
+
+_LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def fresh(cls, *labels: str) -> "RunFolder":
+        """A new folder under runs/, even if another run starts in the same second."""
+        stem = re.sub(r"[^\w.-]+", "-", "_".join([*labels, time.strftime("%Y%m%d-%H%M%S")]))
+        for attempt in itertools.count(1):
+            path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+            with suppress(FileExistsError), _usable(path.parent):
+                path.mkdir(parents=True)
+                return cls(path)
+        raise AssertionError
+
+    @property
+    def config_file(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def progress_file(self) -> Path:
+        return self.path / "progress.csv"
+
+    @property
+    def summary_file(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def error_file(self) -> Path:
+        return self.path / "error.txt"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    def policy_file(self, best: bool = False) -> Path:
+        return self.path / ("best_policy.safetensors" if best else "policy.safetensors")
+
+    def config(self) -> dict[str, Any]:
+        if not self.config_file.is_file():
+            raise UsageError(f"{self.path} is not a run: it has no {self.config_file.name}.")
+        try:
+            config = yaml.safe_load(self.config_file.read_bytes())
+        except yaml.YAMLError as error:
+            raise UsageError(f"{self.config_file} is not valid YAML: {error}") from None
+        if not isinstance(config, dict):
+            raise UsageError(f"{self.config_file} holds no settings.")
+        return config
+
+    def summary(self) -> dict[str, Any] | None:
+        """None until the run has ended."""
+        if not self.summary_file.is_file():
+            return None
+        summary: dict[str, Any] = json.loads(self.summary_file.read_bytes())
+        check_version(summary["format_version"], self.summary_file)
+        return summary
+
+    def check_free_for(self, config: Mapping[str, Any], may_change: Collection[str] = ()) -> None:
+        """Refuses a folder that holds anything but the work of this configuration."""
+        with _usable(self.path):
+            names = {item.name for item in self.path.iterdir()} if self.path.exists() else set()
+        if self.config_file.name not in names:
+            if any(not name.startswith(".") for name in names):
+                raise UsageError(f"{self.path} is not empty and is not a run. Choose another out.")
+            return
+        changes = [
+            f"{key} is {old}, not {new}"
+            for key, (old, new) in differences(self.config(), config).items()
+            if not any(key == free or key.startswith(f"{free}.") for free in may_change)
+        ]
+        if changes:
+            raise UsageError(
+                f"{self.path} holds another run: its {'; '.join(changes[:3])}. "
+                "Choose another out, or delete that folder."
+            )
+
+    @contextmanager
+    def claimed(
+        self, config: Mapping[str, Any], may_change: Collection[str] = ()
+    ) -> Iterator[None]:
+        """For this process alone, with `config` stored. A failure inside is noted in the folder."""
+        self.check_free_for(config, may_change)
+        with _usable(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock = FileLock(self.path / _LOCK).acquire(blocking=False)
+            except Timeout:
+                raise UsageError(f"Another process is writing to {self.path}.") from None
+        with lock:
+            self.check_free_for(config, may_change)  # another may have come and gone
+            text = yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
+            write_atomically(self.config_file, text.encode())
+            self.error_file.unlink(missing_ok=True)
+            try:
+                yield
+            except Exception as error:
+                with suppress(OSError):
+                    self.error_file.write_text(f"{type(error).__name__}: {error}\n", "utf-8")
+                raise
+
+    def write_summary(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        summary = {"format_version": FORMAT_VERSION, **results, **_provenance()}
+        write_atomically(self.summary_file, json.dumps(summary, indent=2).encode() + b"\n")
+        return summary
+
+
+def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """With dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        nested = isinstance(value, Mapping)
+        flat |= flattened(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+    return flat
+
+
+def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    old, new = flattened(first), flattened(second)
+    return {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
+
+
+@contextmanager
+def _usable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, FileExistsError) and path.is_dir():
+            raise
+        raise UsageError(f"Cannot use {path} for a run: {error.strerror}.") from None
+
+
+def _provenance() -> dict[str, Any]:
+    commit = None
+    with suppress(OSError):
+        asked = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True)
+        commit = asked.stdout.strip() if asked.returncode == 0 else None
+    packages = "oppg", "torch", "gymnasium", "numpy"
+    return {
+        "versions": {
+            "python": platform.python_version(),
+            **{p: metadata.version(p) for p in packages},
+        },
+        "command": shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]]),
+        "git_commit": commit,  # of the working folder
+    }

@@ -1,0 +1,110 @@
+"""What watches the training loop: diagnostics, evaluation, logs and the progress bar."""
+
+from collections.abc import Sequence
+
+from tqdm import tqdm
+
+from oppg.agents.runs.folder import RunFolder
+from oppg.agents.runs.logs import Layout, RunLog
+from oppg.agents.runs.saved_policy import read_policy, write_policy
+from oppg.agents.runs.settings import EvaluationSettings, TrainingSettings
+from oppg.agents.sampled.evaluation import Evaluator
+from oppg.agents.sampled.loop import Iteration
+
+COLUMNS = "steps", "seconds", "return_mean", "length_mean", "episodes"
+LAYOUT: Layout = {
+    "Episodes": {
+        "Return": ["run/return_mean", "run/eval_return_mean"],
+        "Length": ["run/length_mean"],
+    },
+    "Operators": {
+        "Divergence to the target, before and after projecting": ["projection/divergence_"],
+        "KL moved": ["policy/kl_moved"],
+        "Entropy": ["policy/entropy"],
+        "Effective sample size of the target's weights": ["target/effective_sample_size"],
+    },
+    "Critic and speed": {
+        "Explained variance": ["critic/explained_variance"],
+        "Steps a second": ["run/steps_per_second"],
+    },
+}
+
+
+def _crosses(iteration: Iteration, every_steps: int) -> bool:
+    """Whether this iteration passed a multiple of `every_steps`."""
+    return iteration.learner.steps % every_steps < iteration.learner.settings.rollout_steps
+
+
+class Diagnostics:
+    """Chooses the detailed iterations, and measures the update in them."""
+
+    def __init__(self, settings: TrainingSettings) -> None:
+        usual = min(max(settings.total_steps // 200, 2048), 65_536)
+        self._every_steps = settings.logging.every_steps or usual
+
+    def __call__(self, iteration: Iteration) -> None:
+        learner = iteration.learner
+        is_first = learner.steps == learner.settings.rollout_steps
+        if not (is_first or iteration.is_last or _crosses(iteration, self._every_steps)):
+            return
+        iteration.is_detailed = True
+        for name, values in learner.policy.measure(iteration.batch, iteration.improved).items():
+            for metrics, value in zip(iteration.metrics, values.tolist(), strict=True):
+                metrics[name] = value
+        for metrics in iteration.metrics:
+            metrics["steps_per_second"] = learner.steps / learner.seconds
+            metrics |= {f"schedule/{name}": value for name, value in learner.dials.values.items()}
+
+
+class PeriodicEvaluation:
+    """Keeps each seed's best policy."""
+
+    def __init__(
+        self, evaluator: Evaluator, settings: EvaluationSettings, folders: Sequence[RunFolder]
+    ) -> None:
+        self._evaluator = evaluator
+        self._settings = settings
+        self._files = [folder.policy_file(best=True) for folder in folders]
+
+    def __call__(self, iteration: Iteration) -> None:
+        if not (iteration.is_last or _crosses(iteration, self._settings.every_steps)):
+            return
+        iteration.is_detailed = True
+        learner = iteration.learner
+        played = self._evaluator.play(self._settings.episodes, self._settings.max_steps)
+        for seed, (trials, file) in enumerate(zip(played, self._files, strict=True)):
+            iteration.metrics[seed] |= trials.means()
+            score = iteration.metrics[seed]["eval_return_mean"]
+            if not file.exists() or score > read_policy(file)[1]["eval_return_mean"]:
+                weights = learner.population.state(seed)
+                notes = {"steps": learner.steps, "eval_return_mean": score}
+                write_policy(file, learner.agent.policy, weights, **notes)
+
+
+class Logging:
+    def __init__(self, logs: Sequence[RunLog]) -> None:
+        self._logs = logs
+
+    def __call__(self, iteration: Iteration) -> None:
+        for log, metrics in zip(self._logs, iteration.metrics, strict=True):
+            log.write(metrics, to_tensorboard=iteration.is_detailed)
+
+
+class ProgressBar:
+    def __init__(self, settings: TrainingSettings, steps: int) -> None:
+        self.bar = tqdm(
+            total=settings.total_steps,
+            initial=steps,
+            unit=" steps",
+            unit_scale=True,
+            leave=False,
+            disable=None if settings.logging.progress_bar else True,  # None: only on a terminal
+        )
+
+    def __call__(self, iteration: Iteration) -> None:
+        if self.bar.disable:
+            return
+        returns = [each["return_mean"] for each in iteration.metrics if "return_mean" in each]
+        if returns:
+            self.bar.set_postfix_str(f"return {sum(returns) / len(returns):.4g}", refresh=False)
+        self.bar.update(min(iteration.learner.steps, self.bar.total) - self.bar.n)

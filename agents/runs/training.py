@@ -1,0 +1,249 @@
+"""A training run from start to end: its folders, environments, learner and observers."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from oppg.agents.runs import observers, resources
+from oppg.agents.runs.checkpoints import Checkpointer, last_step, newest_states
+from oppg.agents.runs.fine_tuning import start_from
+from oppg.agents.runs.folder import RunFolder
+from oppg.agents.runs.logs import RunLog
+from oppg.agents.runs.saved_policy import write_policy
+from oppg.agents.runs.settings import MAY_CHANGE, TrainingSettings
+from oppg.agents.sampled import loop
+from oppg.agents.sampled.evaluation import Evaluator, evaluation_width
+from oppg.agents.sampled.learner import Learner, Method, State
+from oppg.envs.batch import EnvBatch
+from oppg.envs.making import EnvSpec, make_batch
+from oppg.errors import Interrupted, UsageError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: TrainingSettings
+    env: EnvSpec
+    method: Method
+    config: Mapping[str, Any]  # what config.yaml is to hold
+    out: Path | None = None
+    # Each is given the learner, and may make an observer that runs before the logs are written.
+    watchers: Sequence[Callable[[Learner], loop.Observer | None]] = ()
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    summary: dict[str, Any]  # for a study, the means over its seeds
+    seeds: Sequence["Run"] = ()
+
+
+def train(plan: Plan) -> Run:
+    """What `plan.out` already holds of this plan is resumed or skipped."""
+    runs = _train_seeds(plan)
+    if plan.settings.seeds is None:
+        return runs[0]
+    means = {
+        key: fmean(run.summary[key] for run in runs)
+        for key in runs[0].summary
+        if all(isinstance(run.summary.get(key), int | float) for run in runs)
+    }
+    return Run(runs[0].path.parent, means, runs)
+
+
+def _train_seeds(plan: Plan) -> list[Run]:
+    settings = plan.settings
+    resources.check_device(settings.device)
+    seeds = range(settings.seed, settings.seed + (settings.seeds or 1))
+    if plan.out is None:
+        return _train_together(plan, seeds)
+    RunFolder(plan.out).check_free_for(plan.config, MAY_CHANGE)
+    folders = {seed: _folder_of(seed, plan.out, settings) for seed in seeds}
+    if unfinished := [
+        seed for seed, folder in folders.items() if not _is_finished(folder, settings)
+    ]:
+        if any(last_step(folders[seed]) for seed in unfinished) and not newest_states(
+            [folders[seed] for seed in unfinished]
+        ):
+            groups = [[seed] for seed in unfinished]  # some have gone on without the others
+        else:
+            groups = [unfinished]
+        for group in groups:
+            _train_together(plan, group)
+    else:
+        log.info("%s is already finished.", plan.out)
+    return [Run(folder.path, folder.summary() or {}) for folder in folders.values()]
+
+
+def _folder_of(seed: int, out: Path, settings: TrainingSettings) -> RunFolder:
+    return RunFolder(out if settings.seeds is None else out / f"seed_{seed}")
+
+
+def _is_finished(folder: RunFolder, settings: TrainingSettings) -> bool:
+    summary, saved = folder.summary(), last_step(folder)
+    reached = summary["steps"] if summary else 0
+    if reached >= max(settings.total_steps, saved):
+        return True
+    if reached > saved:
+        raise UsageError(
+            f"{folder.path} ended at step {reached:,} and has no checkpoint there, so it cannot be "
+            f"extended. Start a new run from its policy, with init={folder.path}."
+        )
+    return False
+
+
+def _train_together(plan: Plan, seeds: Sequence[int]) -> list[Run]:
+    with ExitStack() as stack:
+        # All that can refuse comes before anything is written.
+        learner = _make_learner(plan, seeds, stack)
+        evaluator = _make_evaluator(plan, learner, stack)
+        watchers = [observer for watch in plan.watchers if (observer := watch(learner))]
+        if plan.settings.init and not (
+            plan.out and last_step(_folder_of(seeds[0], plan.out, plan.settings))
+        ):
+            start_from(plan.settings.init, learner)
+        out, folders = _claim_folders(plan, seeds, stack)
+        try:
+            _run(plan.settings, learner, folders, evaluator, watchers, stack)
+        except Interrupted as stop:
+            if stop.saved_steps:
+                log.info(
+                    "Saved at step %s. Go on with: oppg train resume=%s",
+                    f"{stop.saved_steps:,}",
+                    out,
+                )
+            raise
+        return _summarise(plan.settings, learner, folders, evaluator)
+
+
+def _make_learner(plan: Plan, seeds: Sequence[int], stack: ExitStack) -> Learner:
+    settings = plan.settings
+    with make_batch(plan.env, 1) as sample:
+        resources.check_memory(settings, sample.observation_layout)
+    envs = stack.enter_context(make_batch(plan.env, len(seeds) * settings.rollout.num_envs))
+    if len(envs.observations) != len(seeds) * settings.rollout.num_envs:
+        raise UsageError(
+            f"The vector environment has {len(envs.observations)} environments, but "
+            f"rollout.num_envs is {settings.rollout.num_envs}, for each of {len(seeds)} seeds."
+        )
+    second_thread = stack.enter_context(resources.using_threads(settings.threads))
+    return Learner(plan.method, settings, envs, seeds, "replay", settings.device, second_thread)
+
+
+def _make_evaluator(plan: Plan, learner: Learner, stack: ExitStack) -> Evaluator | None:
+    settings = plan.settings.evaluation
+    if not settings.episodes:
+        return None
+    spec = replace(plan.env, kwargs={**plan.env.kwargs, **settings.kwargs})
+    count = learner.population.size * evaluation_width(settings.episodes)
+    envs = stack.enter_context(make_batch(spec, count))
+    if _spaces(envs) != _spaces(learner.collector.envs):
+        raise UsageError(
+            "evaluation.kwargs change the environment's spaces, which must stay equal."
+        )
+    return Evaluator(learner.runtime, learner.agent.policy, envs, learner.streams)
+
+
+def _spaces(envs: EnvBatch) -> tuple[object, object]:
+    return envs.observation_layout, envs.action_layout
+
+
+def _claim_folders(
+    plan: Plan, seeds: Sequence[int], stack: ExitStack
+) -> tuple[Path, list[RunFolder]]:
+    out = plan.out or RunFolder.fresh(plan.env.name, plan.config["method"]).path
+    stack.enter_context(RunFolder(out).claimed(plan.config, MAY_CHANGE))
+    folders = [_folder_of(seed, out, plan.settings) for seed in seeds]
+    if plan.settings.seeds is not None:
+        for seed, folder in zip(seeds, folders, strict=True):
+            stack.enter_context(
+                folder.claimed({**plan.config, "seed": seed, "seeds": None}, MAY_CHANGE)
+            )
+    return out, folders
+
+
+def _run(
+    settings: TrainingSettings,
+    learner: Learner,
+    folders: Sequence[RunFolder],
+    evaluator: Evaluator | None,
+    watchers: Sequence[loop.Observer],
+    stack: ExitStack,
+) -> None:
+    began, states = time.perf_counter(), newest_states(folders)
+    mode = resources.choose_mode(settings, states[0].notes["mode"] if states else None)
+    learner.runtime.mode = mode
+    if states is None:
+        learner.reset()
+    elif fresh := learner.load(states):
+        log.warning("%d environments could not be restored, and start fresh episodes.", fresh)
+    learner.seconds += time.perf_counter() - began
+    log.info(
+        "%s %s (environments: %s; updates: %s).",
+        f"Resuming at step {learner.steps:,} in" if states else "Training in",
+        folders[0].path if settings.seeds is None else folders[0].path.parent,
+        learner.collector.envs.backend,
+        mode,
+    )
+    logs = [
+        stack.enter_context(RunLog(folder, observers.COLUMNS, observers.LAYOUT, learner.steps))
+        for folder in folders
+    ]
+
+    def store_logs_and_policies(states: list[State]) -> None:
+        for run_log, folder, state in zip(logs, folders, states, strict=True):
+            run_log.flush()
+            weights = {
+                k.removeprefix("agent/"): torch.from_numpy(x)
+                for k, x in state.arrays.items()
+                if k.startswith("agent/")
+            }
+            write_policy(
+                folder.policy_file(), learner.agent.policy, weights, steps=state.notes["steps"]
+            )
+
+    watching: list[loop.Observer] = [observers.Diagnostics(settings)]
+    if evaluator and settings.evaluation.every_steps:
+        watching.append(observers.PeriodicEvaluation(evaluator, settings.evaluation, folders))
+    checkpointer = Checkpointer(
+        folders,
+        settings.checkpoint.every_steps,
+        learner.steps,
+        learner.states,
+        store_logs_and_policies,
+    )
+    progress = observers.ProgressBar(settings, learner.steps)
+    watching += [*watchers, observers.Logging(logs), progress, checkpointer]
+    with closing(progress.bar), checkpointer.saving_on_signals():
+        loop.train(learner, settings.total_steps, watching)
+
+
+def _summarise(
+    settings: TrainingSettings,
+    learner: Learner,
+    folders: Sequence[RunFolder],
+    evaluator: Evaluator | None,
+) -> list[Run]:
+    evaluation = settings.evaluation
+    played = evaluator.play(evaluation.episodes, evaluation.max_steps) if evaluator else []
+    runs = []
+    for seed, folder in enumerate(folders):
+        results = {
+            "steps": learner.steps,
+            "train_seconds": learner.seconds,
+            "steps_per_second": learner.steps / learner.seconds,
+            "return_mean": learner.recent[seed].means().get("return_mean"),
+            **(played[seed].means() if played else {"eval_return_mean": None}),
+            "env_backend": learner.collector.envs.backend,
+            "update_mode": learner.runtime.mode,
+        }
+        runs.append(Run(folder.path, folder.write_summary(results)))
+    return runs

@@ -1,0 +1,101 @@
+"""Estimates each rollout with the critic, and then teaches the critic from it."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from oppg.agents.networks.critics import DrawnAdvantages
+from oppg.agents.programs.program import Program, Runtime
+from oppg.agents.sampled.agent import Agent
+from oppg.agents.sampled.collector import Rollout
+from oppg.agents.sampled.dials import Dials
+from oppg.agents.sampled.estimation import Batch, critic_loss, estimate
+from oppg.agents.sampled.settings import LearningSettings
+from oppg.agents.solvers.adam import Adam, AdamSettings
+
+
+class CriticLearner:
+    def __init__(
+        self,
+        runtime: Runtime,
+        agent: Agent,
+        settings: LearningSettings,
+        dials: Dials,
+        generators: Sequence[np.random.Generator],
+        second_thread: Executor | None,
+    ) -> None:
+        self._population = population = runtime.population
+        self._agent = agent
+        self._generators = generators
+        # Without a Q critic, the policy's update does not wait for the critic's.
+        self._second_thread = second_thread if agent.critic.advantages is None else None
+        draws = settings.critic.actions * isinstance(agent.critic.advantages, DrawnAdvantages)
+        self._noise = agent.policy.noise(None, population.size, settings.rollout_steps, draws)
+        self._noise_tensor = torch.from_numpy(self._noise)
+        shape = population.size, settings.rollout.num_envs, settings.network.memory
+        self.memory = torch.zeros(shape, device=population.device)
+        self._estimate_seed = partial(
+            estimate,
+            agent,
+            gamma=dials.make("gamma", settings.gamma),
+            gae_lambda=dials.make("advantage.gae_lambda", settings.advantage.gae_lambda),
+            discount_states=settings.state_weighting == "discounted",
+            span=settings.span,
+        )
+        self._estimate = Program(runtime, self._estimate_all)
+        self._weight = dials.make("critic.weight", settings.critic.weight)
+
+        # With no solver of its own, the critic's loss is added to the projection's.
+        self.solver: Adam | None = None
+        update = settings.update
+        if not (update.joint or settings.network.shared):
+            rate = dials.optional("critic.learning_rate", settings.critic.learning_rate)
+            adam = AdamSettings(
+                dials.make("update.learning_rate", update.learning_rate) if rate is None else rate,
+                dials.optional("update.max_grad_norm", update.max_grad_norm),
+            )
+            self.solver = Adam(runtime, ["critic"], self._objective, adam)
+
+    def estimate(self, rollout: Rollout) -> Batch:
+        if self._noise.size:
+            for noise, rng in zip(self._noise, self._generators, strict=True):
+                noise[:] = self._agent.policy.noise(rng, *noise.shape[:-1])
+        return self._estimate(rollout)
+
+    def loss(self, batch: Batch) -> Tensor:
+        return self._weight * critic_loss(self._agent.critic, batch)
+
+    @contextmanager
+    def learning(self, order: NDArray[np.int64], batch: Batch) -> Iterator[None]:
+        """Learns before the block or, to the same effect, beside it."""
+        if self.solver is None:
+            yield
+            return
+        fit = self.solver.job(order, batch)
+        if self._second_thread is None or not self.solver.is_native:
+            fit()
+            yield
+            return
+        fitting = self._second_thread.submit(fit)
+        yield
+        fitting.result()
+
+    @torch.no_grad()
+    def _estimate_all(self, rollout: Rollout) -> Batch:
+        device = self._population.device
+        rollout = rollout.map(lambda tensor: tensor.to(device))
+        noise = self._noise_tensor.to(device)
+        batch = self._population.map(self._estimate_seed, rollout, self.memory, noise)
+        # Only now, so that V is that of the critic as it was last fitted.
+        self._population.map(self._agent.observe, batch.observations, batch.returns)
+        return batch
+
+    def _objective(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        loss = self.loss(batch)
+        return loss, torch.zeros_like(loss)

@@ -1,0 +1,90 @@
+"""Plays whole episodes without learning."""
+
+import logging
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oppg.agents.networks.policy import Policy
+from oppg.agents.programs.program import Runtime
+from oppg.agents.sampled.collector import Collector
+from oppg.agents.sampled.streams import Streams
+from oppg.envs.batch import EnvBatch
+
+log = logging.getLogger(__name__)
+_STRETCH = 20  # steps between looks at what has ended
+
+
+class Trials(NamedTuple):
+    """The return of each episode."""
+
+    sampled: NDArray[np.float64]
+    deterministic: NDArray[np.float64]
+    headline: NDArray[np.float64]  # sampled if there are discrete choices, as greedy ones can loop
+
+    def means(self) -> dict[str, float]:
+        return {
+            "eval_return_mean": float(self.headline.mean()),
+            "eval_return_sampled": float(self.sampled.mean()),
+            "eval_return_deterministic": float(self.deterministic.mean()),
+        }
+
+
+class Evaluator:
+    """Plays each seed's policy from the same starts every time, with its normalisers frozen."""
+
+    def __init__(
+        self, runtime: Runtime, policy: Policy, envs: EnvBatch, streams: Sequence[Streams]
+    ) -> None:
+        """`envs` holds each seed's environments in turn."""
+        self._streams = streams
+        self._discrete = bool(policy.action_layout.counts)
+        self._generators: list[np.random.Generator | None] = [None] * len(streams)
+        uncompiled = Runtime(runtime.population, "plain" if runtime.mode == "plain" else "replay")
+        self._collector = Collector(uncompiled, policy, envs, _STRETCH, self._generators)
+
+    def play(self, episodes: int, max_steps: int) -> list[Trials]:
+        """For each seed."""
+        self._generators[:] = [streams.evaluation() for streams in self._streams]
+        sampled = self._returns(episodes, max_steps)
+        self._generators[:] = [None] * len(self._streams)
+        deterministic = self._returns(episodes, max_steps)
+        headline = sampled if self._discrete else deterministic
+        return [Trials(*each) for each in zip(sampled, deterministic, headline, strict=True)]
+
+    def _returns(self, episodes: int, max_steps: int) -> NDArray[np.float64]:
+        count = len(self._collector.memory) // len(self._streams)
+        rounds = math.ceil(episodes / count)
+        seeds = np.array([streams.evaluation_envs(rounds * count) for streams in self._streams])
+        returns = [
+            self._first_episodes(part.ravel().tolist(), max_steps).reshape(part.shape)
+            for part in np.hsplit(seeds, rounds)
+        ]
+        return np.hstack(returns)[:, :episodes]
+
+    def _first_episodes(self, seeds: list[int], max_steps: int) -> NDArray[np.float64]:
+        """One from each environment. The first to end, over all, would be the short ones."""
+        self._collector.reset(seeds)
+        returns = np.full(len(seeds), np.nan)
+        for _ in range(0, max_steps, _STRETCH):
+            ended = self._collector.collect()
+            self._collector.envs.drain_infos()
+            for env, value in zip(ended.envs, ended.returns, strict=True):
+                if np.isnan(returns[env]):
+                    returns[env] = value
+            if not np.isnan(returns).any():
+                return returns
+        log.warning(
+            "%d evaluation episodes were cut off at evaluation.max_steps=%d.",
+            np.isnan(returns).sum(),
+            max_steps,
+        )
+        return np.where(np.isnan(returns), self._collector.tally.earned, returns)
+
+
+def evaluation_width(episodes: int) -> int:
+    """How many environments to play in: at most 16, with few left idle in the last round."""
+    return math.ceil(episodes / math.ceil(episodes / 16))

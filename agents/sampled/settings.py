@@ -1,0 +1,94 @@
+"""The settings of learning from rollouts."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from oppg.agents.networks.architecture import Architecture
+from oppg.agents.sampled.schedules import Schedule
+from oppg.agents.settings import AnyCase, Count, Fraction, NonNegative, Positive, Settings
+
+
+class RolloutSettings(Settings):
+    num_envs: Count = Field(16, description="environments for each seed")
+    length: Count = Field(32, description="steps in each, between updates")
+
+
+class AdvantageSettings(Settings):
+    gae_lambda: Fraction = 0.9
+    scale: Annotated[Literal["spread", "none"], AnyCase] = Field(
+        "spread", description="the unit of Q, and so of β"
+    )
+    centre: bool = Field(False, description="subtract the batch's mean advantage")
+    floor_margin: NonNegative = Field(
+        1.0, description="how far the floor lies below the least Q and V, in spreads"
+    )
+
+
+class UpdateSettings(Settings):
+    epochs: Count = 8
+    minibatches: Count = 2
+    learning_rate: NonNegative = 1e-3
+    entropy: NonNegative = Field(0.0, description="an entropy bonus, for any pair")
+    max_grad_norm: Positive | None = 0.5
+    max_kl: Positive | None = Field(0.1, description="stop an update that has moved this far")
+    joint: bool = Field(False, description="one loss and one gradient norm for policy and critic")
+    sequence: Count = Field(32, description="with a memory, the most steps that a gradient spans")
+
+
+class CriticSettings(Settings):
+    learning_rate: NonNegative | None = Field(None, description="null follows the update's")
+    weight: NonNegative = Field(0.5, description="what its squared error is multiplied by")
+    normalise: bool = Field(True, description="predict returns in units of their running spread")
+    actions: Annotated[int, Field(ge=2)] = Field(
+        16, description="drawn at each state for a Q critic, where they cannot be listed"
+    )
+
+
+class LearningSettings(Settings):
+    gamma: Fraction = 0.99
+    state_weighting: Annotated[Literal["even", "discounted"], AnyCase] = "even"
+    solver: Literal["adam"] = "adam"
+    rollout: RolloutSettings = Field(default_factory=RolloutSettings)
+    advantage: AdvantageSettings = Field(default_factory=AdvantageSettings)
+    update: UpdateSettings = Field(default_factory=UpdateSettings)
+    critic: CriticSettings = Field(default_factory=CriticSettings)
+    network: Architecture = Field(default_factory=Architecture)
+    schedule: dict[str, Schedule] = Field(
+        default_factory=dict, description="where settings end, as schedule.update.learning_rate=0"
+    )
+
+    @property
+    def rollout_steps(self) -> int:
+        return self.rollout.num_envs * self.rollout.length
+
+    @property
+    def span(self) -> int:
+        """How many steps in a row stay together in a minibatch."""
+        longest = min(self.update.sequence, self.rollout.length) if self.network.memory else 1
+        return max(span for span in range(1, longest + 1) if self.rollout.length % span == 0)
+
+    @field_validator("schedule", mode="before")
+    @classmethod
+    def _with_dotted_keys(cls, given: Any) -> Any:
+        return dict(_schedules_in(given, "")) if isinstance(given, Mapping) else given
+
+    @model_validator(mode="after")
+    def _minibatches_can_be_filled(self) -> Self:
+        pieces = self.rollout_steps // self.span
+        if self.update.minibatches > pieces:
+            raise ValueError(
+                f"update.minibatches is {self.update.minibatches}, but a rollout has only {pieces} "
+                f"{'sequences' if self.network.memory else 'steps'}. "
+                "Lower it, or raise rollout.num_envs."
+            )
+        return self
+
+
+def _schedules_in(tree: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, Mapping) and not value.keys() & Schedule.model_fields.keys():
+            yield from _schedules_in(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

@@ -1,0 +1,35 @@
+"""The independent random streams that one seed stands for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+
+class Streams:
+    """No two seeds share a stream, as they would if environment i took `seed + i`."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+        spawned = np.random.SeedSequence(seed).spawn(5)
+        self._weights, self._learning, self._envs, self._trials, self._trial_envs = spawned
+
+    @contextmanager
+    def seeding_torch(self) -> Iterator[None]:
+        """Leaves the caller's own stream as it was."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(self._weights.generate_state(1)[0]))
+            yield
+
+    def learning(self) -> np.random.Generator:
+        return np.random.default_rng(self._learning)
+
+    def training_envs(self, count: int) -> list[int]:
+        return [int(seed) for seed in self._envs.generate_state(count)]
+
+    def evaluation(self) -> np.random.Generator:
+        return np.random.default_rng(self._trials)
+
+    def evaluation_envs(self, count: int) -> list[int]:
+        return [int(seed) for seed in self._trial_envs.generate_state(count)]

@@ -1,0 +1,153 @@
+"""From a command line's overrides to plain values, by way of Hydra's groups."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from oppg.agents.settings import Settings
+from oppg.conf.schema import fields_of
+from oppg.errors import UsageError
+
+# Their values are paths, which may hold what Hydra's grammar would take for syntax.
+_PATH_KEYS = "out", "run", "resume", "init"
+
+
+@dataclass(frozen=True)
+class Request:
+    """One job, before it is checked."""
+
+    values: dict[str, Any]
+    typed: Sequence[str] = ()  # the keys that the user set directly
+
+
+class Composer:
+    """Has a loader of its own, so that it also works inside a user's Hydra application."""
+
+    def __init__(self, schema: type[Settings], primary: str, folders: Sequence[str] = ()) -> None:
+        """Files in `folders` come before the packaged ones of the same name."""
+        self.primary = primary
+        if version.getbase() is None:
+            version.setbase("1.3")
+        defaults: dict[str, Any] = {}
+        for key, field in fields_of(schema):
+            if not field.is_required():
+                put(defaults, key, field.get_default(call_default_factory=True))
+        ConfigStore.instance().store("oppg_schema", defaults)
+        search_path = create_config_search_path("pkg://oppg.conf")
+        for folder in reversed(folders):
+            if not Path(folder).is_dir():
+                raise UsageError(f"The configuration folder {folder} does not exist.")
+            search_path.prepend("user", f"file://{Path(folder).resolve()}", anchor="main")
+        self.loader = ConfigLoaderImpl(search_path)
+        self._values = set(schema.model_fields) - {"target", "projection", "env", "solver"}
+
+    def options(self, group: str) -> list[str]:
+        return self.loader.get_group_options(group)
+
+    def prepared(self, override: str) -> str:
+        """As Hydra needs it. Any key may be set, as the schema explains a wrong one better."""
+        key, equals, value = override.partition("=")
+        if key.startswith(("~", "hydra.", "hydra/", "+hydra", "++hydra")):
+            return override
+        if not equals:
+            raise UsageError(f"Cannot read {override!r}: settings are written as key=value.")
+        name = key.lstrip("+")
+        if name in _PATH_KEYS and value != "null" and not re.fullmatch(r"'.*'|\".*\"", value):
+            value = quoted(value.replace("${", "\\${"))
+        if name not in self._values and self.options(name.partition("@")[0]):
+            return f"{key}={value}"
+        return f"++{name}={value}"
+
+    def compose(self, overrides: Sequence[str], early: Mapping[str, Any] | None = None) -> Request:
+        """`early` sets operators' settings, or whole operators, before interpolations resolve."""
+        with explained():
+            prepared = [self.prepared(override) for override in overrides]
+            config = self.loader.load_configuration(self.primary, prepared, RunMode.RUN, False)
+            for role, settings in (early or {}).items():
+                OmegaConf.update(
+                    config, role, settings, merge="_target_" not in settings, force_add=True
+                )
+            return request_from(config, config.hydra)
+
+
+def request_from(config: DictConfig, hydra: DictConfig) -> Request:
+    with explained():
+        kept = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        values = _with_nulls(OmegaConf.to_container(kept, resolve=True, throw_on_missing=True))
+    typed = [key_of(override) for override in hydra.overrides.task]
+    chosen = hydra.runtime.choices
+    if "method" in values and values["method"] is None and chosen.get("target"):
+        whole = chosen.get("agent") and not {"target", "projection"} & set(typed)
+        values["method"] = (
+            chosen["agent"] if whole else f"{chosen['target']}-{chosen['projection']}"
+        )
+    return Request(values, typed)
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def put(values: dict[str, Any], key: str, value: Any) -> None:
+    """Sets a dotted key. A mapping is laid over what is there."""
+    first, _, rest = key.partition(".")
+    if rest or isinstance(value, Mapping):
+        if not isinstance(values.get(first), dict):
+            values[first] = {}
+        for name, inner in [(rest, value)] if rest else value.items():
+            put(values[first], str(name), inner)
+    else:
+        values[first] = value
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turns Hydra's failures into a line or two."""
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        if not (group and error.options):
+            raise UsageError(str(error).partition("\n")[0]) from None
+        other = f" For any Gymnasium environment, use env.id={name}." if group == "env" else ""
+        raise UsageError(
+            f"There is no {group}={name}. Choose from {', '.join(error.options)}.{other}"
+        ) from None
+    except OverrideParseException as error:
+        raise UsageError(
+            f"Cannot read {error.override.lstrip('+')!r}. Put a value with special characters in "
+            "quotes that reach oppg, as in \"key='a=b'\"."
+        ) from None
+    except (HydraException, OmegaConfBaseException, YAMLError, UnicodeDecodeError) as error:
+        if "Ambiguous value for argument" in str(error):
+            argument = str(error).split("'")[1].lstrip("+")
+            raise UsageError(
+                f"{argument} has several values. Add -m to sweep, or write a list as [a,b]."
+            ) from None
+        causes = [str(each) for each in (error, error.__cause__) if each]
+        raise UsageError(" ".join(" ".join(causes).split())) from None
+
+
+def _with_nulls(value: Any) -> Any:
+    """Hydra reads None, as Python users type it, as text."""
+    if isinstance(value, dict):
+        return {key: _with_nulls(item) for key, item in value.items()}
+    return None if isinstance(value, str) and value == "None" else value

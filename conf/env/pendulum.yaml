@@ -1,0 +1,4 @@
+# @package _global_
+env:
+  id: Pendulum-v1
+total_steps: 150_000

@@ -1,0 +1,2 @@
+_target_: oppg.agents.operators.ReverseKLProjection
+clip: 0.2

@@ -1,0 +1,2 @@
+_target_: oppg.agents.operators.ExponentialTarget
+beta: 2.0

@@ -1,0 +1,2 @@
+_target_: oppg.agents.operators.PolynomialTarget
+alpha: 1.0

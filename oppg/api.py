@@ -1,0 +1,92 @@
+"""The Python interface: `oppg.train` and `oppg.load`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from os import PathLike, fspath
+from typing import TYPE_CHECKING, Any
+
+from oppg.agents.runs.saved_policy import SavedPolicy
+
+if TYPE_CHECKING:
+    from oppg.agents.networks.encoders import CustomEncoder
+    from oppg.agents.operators import ImprovementTarget, ProjectionLoss
+    from oppg.agents.runs.training import Run
+    from oppg.agents.sampled.loop import Iteration
+
+Callback = Callable[[dict[str, float]], bool | None]
+
+
+def load(
+    run: str | PathLike[str], encoder: CustomEncoder | None = None, best: bool = False
+) -> SavedPolicy:
+    """A run's policy. Nothing that the run names is imported, so pass a custom `encoder`."""
+    return SavedPolicy(fspath(run), encoder, best)
+
+
+def train(
+    env: str | Callable[..., Any] | Mapping[str, Any] | None = None,
+    agent: str | None = None,
+    target: str | ImprovementTarget | Mapping[str, Any] | None = None,
+    projection: str | ProjectionLoss | Mapping[str, Any] | None = None,
+    *,
+    encoder: CustomEncoder | None = None,
+    callback: Callback | None = None,
+    config_dir: str | PathLike[str] | None = None,
+    **settings: Any,
+) -> Run:
+    """Does what `oppg train` does, and gives the run's `path` and `summary`.
+
+    `env` is a preset, a Gymnasium id, a function that makes one environment, or env's settings.
+    An operator is a name, an object, or the settings of the agent's own. Other settings are as on
+    the command line, nested as `update={"epochs": 4}`. With `seeds`, the result's `seeds` holds
+    each one's run. `callback` is given each iteration's metrics, and returns True to stop.
+    """
+    from torch import nn
+
+    from oppg.agents.runs import training
+    from oppg.conf.composition import Composer, put
+    from oppg.conf.objects import described
+    from oppg.conf.schema import TrainConfig, validated
+    from oppg.scripts import train as command
+
+    composer = Composer(TrainConfig, "train", [fspath(config_dir)] if config_dir else [])
+    pair = {"target": target, "projection": projection}
+    objects = {role: given for role, given in pair.items() if isinstance(given, nn.Module)}
+    choices = {
+        role: name for role, name in {"agent": agent, **pair}.items() if isinstance(name, str)
+    }
+    changes = {key: fspath(x) if isinstance(x, PathLike) else x for key, x in settings.items()}
+    changes |= {role: given for role, given in pair.items() if isinstance(given, Mapping)}
+    if isinstance(env, str) and env in composer.options("env"):
+        choices["env"] = env
+    elif env is not None:
+        changes["env"] = env if isinstance(env, Mapping) else {"id": env}
+    if encoder is not None:
+        changes["network.encoder"] = described(encoder)
+
+    if changes.get("resume"):
+        values = command.resumed(changes)
+    else:
+        early: dict[str, Any] = described(objects)
+        for key in [key for key in changes if key.partition(".")[0] in pair]:
+            put(early, key, described(changes.pop(key)))  # so that projection.alpha can follow
+        values = composer.compose([f"{k}={name}" for k, name in choices.items()], early).values
+        if objects:
+            values["method"] = "-".join(
+                values[role]["_target_"].replace(":", ".").rpartition(".")[2] for role in pair
+            )
+        for key, value in changes.items():
+            put(values, key, value)
+    watchers = [lambda _: _observer(callback)] if callback else []
+    return training.train(command.plan(validated(TrainConfig, values | objects), encoder, watchers))
+
+
+def _observer(callback: Callback) -> Callable[[Iteration], None]:
+    def observe(iteration: Iteration) -> None:
+        seeds = zip(iteration.learner.streams, iteration.metrics, strict=True)
+        stops = [callback({"seed": streams.seed, **metrics}) for streams, metrics in seeds]
+        if all(stops):
+            iteration.is_last = iteration.is_detailed = True
+
+    return observe

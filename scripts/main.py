@@ -1,0 +1,86 @@
+"""The `oppg` command."""
+
+import argparse
+import errno
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from oppg.errors import Interrupted, OppgError, UsageError
+
+# Each is a module here with a `SCHEMA`, its `EXAMPLES` and a `run(request)`, and a file in conf/.
+COMMANDS = {
+    "train": "train an agent from rollouts",
+    "evaluate": "play a trained policy",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    parser = argparse.ArgumentParser(
+        "oppg",
+        usage="oppg COMMAND [key=value ...]",
+        description="Policy-gradient methods as two swappable operators.\n\ncommands:\n"
+        + "".join(f"  {name:10}{purpose}\n" for name, purpose in COMMANDS.items()),
+        epilog="oppg COMMAND --help lists that command's settings.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", choices=COMMANDS, help=argparse.SUPPRESS)
+    command = parser.parse_args(arguments[:1] or ["--help"]).command
+    show_messages()
+    try:
+        return _run(command, arguments[1:])
+    except KeyboardInterrupt as stop:
+        return 128 + (stop.signal_number if isinstance(stop, Interrupted) else 2)
+    except (OppgError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        print(f"oppg: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+
+
+def show_messages() -> None:
+    log = logging.getLogger("oppg")
+    log.setLevel(logging.INFO)
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+
+
+def _run(name: str, arguments: Sequence[str]) -> int:
+    from oppg.conf.composition import Composer
+
+    parser = argparse.ArgumentParser(f"oppg {name}", description=COMMANDS[name], add_help=False)
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="a choice or a setting")
+    parser.add_argument("-h", "--help", action="store_true", help="show this")
+    parser.add_argument("-m", "--multirun", action="store_true", help="sweep over key=a,b,c")
+    folder_flags = "-cd", "--config-dir", "--config-path", "-cp"
+    parser.add_argument(
+        *folder_flags, action="append", default=[], metavar="DIR", help="your own groups"
+    )
+    parser.add_argument(
+        "-cn", "--config-name", default=name, metavar="NAME", help="the file to start from"
+    )
+    parser.add_argument("--show", action="store_true", help="print the settings and stop")
+    options = parser.parse_intermixed_args(arguments)
+
+    command = importlib.import_module(f"oppg.scripts.{name}")
+    composer = Composer(command.SCHEMA, options.config_name, options.config_dir)
+    if options.help or options.show:
+        from oppg.scripts import usage
+
+        if options.show:
+            print(usage.settings(command.SCHEMA, composer.compose(options.overrides)), end="")
+        else:
+            print(
+                parser.format_help(),
+                usage.reference(command.SCHEMA, composer),
+                command.EXAMPLES,
+                sep="\n",
+            )
+        return 0
+    if options.multirun:
+        from oppg.scripts.sweep import sweep
+
+        return sweep(name, composer, options.overrides)
+    status: int = command.run(composer.compose(options.overrides))
+    return status

@@ -1,0 +1,97 @@
+"""oppg train"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from oppg.agents.runs.folder import RunFolder, flattened
+from oppg.agents.runs.settings import MAY_CHANGE
+from oppg.conf.composition import Request, put
+from oppg.conf.schema import TrainConfig, validated
+from oppg.errors import UsageError
+
+if TYPE_CHECKING:
+    from oppg.agents.networks.encoders import CustomEncoder
+    from oppg.agents.runs.training import Plan, Run
+
+SCHEMA = TrainConfig
+EXAMPLES = """\
+examples:
+  oppg train agent=alpha env=doorkey target.alpha=0.25 total_steps=1e6 out=runs/a
+  oppg train target=polynomial projection=kl env.id=my_tasks:Maze-v0 env.kwargs.size=9
+  oppg train resume=runs/a
+  oppg train -m agent=ppo,mpo seed=0,1,2 env=cartpole
+  oppg train agent=alpha env=cartpole seeds=16 out=runs/study"""
+
+
+def run(request: Request) -> int:
+    values = request.values
+    if values.get("resume"):
+        for key in request.typed:
+            if key.partition(".")[0] not in ("resume", *MAY_CHANGE):
+                raise UsageError(
+                    f"resume= keeps the stored {key}; it takes only {', '.join(MAY_CHANGE)}. "
+                    f"To change more, start a new run with init={values['resume']}."
+                )
+        values = resumed({key: x for key, x in flattened(values).items() if key in request.typed})
+    config = validated(TrainConfig, values)
+    from oppg.agents.runs.training import train  # after the check, as torch is slow to import
+
+    print(_last_line(train(plan(config))))
+    return 0
+
+
+def resumed(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The stored configuration of `changes["resume"]`, with the other changes laid over it."""
+    values = RunFolder(Path(changes["resume"])).config()
+    for key, value in changes.items():
+        put(values, key, value)
+    return values | {"out": str(changes["resume"]), "resume": None}
+
+
+def plan(
+    config: TrainConfig,
+    encoder: CustomEncoder | None = None,
+    watchers: Sequence[Callable[..., Any]] = (),
+) -> Plan:
+    from oppg.agents.runs.training import Plan
+    from oppg.agents.sampled.learner import Method
+    from oppg.conf import objects
+
+    values = config.model_dump() | {"target": config.target, "projection": config.projection}
+    objects.refuse_descriptions({**values, "network": {} if encoder else values["network"]})
+    for key, schedule in config.schedule.items():
+        _check_reachable(values, key, schedule.to)
+    method = Method(*objects.operators(config), encoder or objects.encoder(config.network.encoder))
+    # With no `out` of its own, the file can repeat the run elsewhere, and the folder can move.
+    stored = objects.described(values | {"out": None})
+    out = Path(config.out).expanduser() if config.out else None
+    return Plan(config, objects.env_spec(config.env), method, stored, out, watchers)
+
+
+def _last_line(result: Run) -> str:
+    evaluation = "Not evaluated"
+    if result.summary.get("eval_return_mean") is not None:
+        evaluation = (
+            "Evaluation return {eval_return_mean:.4g} (sampled {eval_return_sampled:.4g}, "
+            "deterministic {eval_return_deterministic:.4g})"
+        ).format_map(result.summary)
+    seeds = f"{len(result.seeds)} seeds × " if result.seeds else ""
+    work = "{steps:,.0f} steps in {train_seconds:.1f} s".format_map(result.summary)
+    return f"{evaluation} after {seeds}{work}: {result.path}"
+
+
+def _check_reachable(values: dict[str, Any], key: str, end: float) -> None:
+    """A schedule's end must be a value that its setting could have been given."""
+    from oppg.conf import objects
+
+    if key in flattened(values):
+        changed = {**values, key.partition(".")[0]: copy.copy(values[key.partition(".")[0]])}
+        put(changed, key, end)
+        try:
+            objects.operators(validated(TrainConfig, changed))
+        except UsageError as error:
+            raise UsageError(f"schedule.{key} ends out of range. {error}") from None

@@ -1,0 +1,35 @@
+"""What --help and --show print."""
+
+import json
+from typing import Literal, get_args, get_origin
+
+import yaml
+
+from oppg.agents.settings import Settings
+from oppg.conf.composition import Composer, Request
+from oppg.conf.schema import PairConfig, fields_of, validated
+
+
+def reference(schema: type[Settings], composer: Composer) -> str:
+    lines = []
+    if issubclass(schema, PairConfig):
+        lines.append("choices:")
+        for group in "agent", "target", "projection", "env":
+            lines.append(f"  {group + '=':13}{', '.join(composer.options(group))}")
+        lines.append(
+            "  An operator's own settings follow its role: target.alpha, projection.clip.\n"
+        )
+    lines.append("settings, with their defaults before any preset:")
+    for key, field in fields_of(schema):
+        if key not in ("target", "projection"):
+            default = field.get_default(call_default_factory=True)
+            shown = "…" if field.is_required() else json.dumps(default, separators=(",", ":"))
+            is_choice = get_origin(field.annotation) is Literal
+            notes = [field.description, is_choice and " | ".join(get_args(field.annotation))]
+            setting = f"{key}={shown}".replace('"', "")
+            lines.append(f"  {setting:32}{': '.join(filter(None, notes))}".rstrip())
+    return "\n".join(lines) + "\n"
+
+
+def settings(schema: type[Settings], request: Request) -> str:
+    return yaml.safe_dump(validated(schema, request.values).model_dump(), sort_keys=False)
