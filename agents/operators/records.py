@@ -34,17 +34,17 @@ class Record:
 
         def flatten(record: Record) -> tuple[list[Any], Any]:
             values = {name: getattr(record, name) for name in names}
-            fixed = {
-                name: value
-                for name, value in values.items()
-                if not isinstance(value, Tensor | Record | dict | list)
-            }
-            nested = [name for name in names if name not in fixed]
-            return [values[name] for name in nested], (nested, fixed)
+            nested = vars(record).get("_nested") or [
+                name for name in names if isinstance(values[name], Tensor | Record | dict | list)
+            ]
+            return [values.pop(name) for name in nested], (nested, values)
 
         def unflatten(children: Any, context: Any) -> Record:
             nested, fixed = context
-            return cls(**dict(zip(nested, children, strict=True)), **fixed)
+            record = cls(**dict(zip(nested, children, strict=True)), **fixed)
+            # vmap fills a record with integers, and expects to find them again as its leaves.
+            vars(record)["_nested"] = nested
+            return record
 
         pytree.register_pytree_node(cls, flatten, unflatten)
 
