@@ -16,6 +16,12 @@ from oppg.envs.observations import ObservationLayout
 Settings = tuple[float, float]
 
 
+def _task(dynamics: Dynamics, option: object, state_size: int) -> Task | None:
+    if isinstance(option, int | float) and math.isfinite(option):
+        return Task(dynamics, (float(option), 2.0), np.zeros(state_size))
+    return None
+
+
 @jitable
 def _between(low: float, high: float, generator: int) -> float:
     return low + (high - low) * uniform(generator)
@@ -59,9 +65,9 @@ def _advance_cart_pole(
     return 1.0, fell
 
 
-def cart_pole(env: Any, layout: ObservationLayout) -> Task:
+def cart_pole(env: Any, layout: ObservationLayout) -> Task | None:
     dynamics = Dynamics(_start_cart_pole, _advance_cart_pole, _observe_state)
-    return Task(dynamics, (float(bool(env._sutton_barto_reward)), 2.0), np.zeros(4))
+    return _task(dynamics, env._sutton_barto_reward, 4)
 
 
 # The two angles and their speeds, or the rates at which those change.
@@ -161,9 +167,9 @@ def _observe_pendulum(state: Array, settings: Settings, observation: Array) -> N
     observation[2] = state[1]
 
 
-def pendulum(env: Any, layout: ObservationLayout) -> Task:
+def pendulum(env: Any, layout: ObservationLayout) -> Task | None:
     dynamics = Dynamics(_start_pendulum, _advance_pendulum, _observe_pendulum)
-    return Task(dynamics, (float(env.g), 2.0), np.zeros(2))
+    return _task(dynamics, env.g, 2)
 
 
 @jitable
@@ -202,11 +208,11 @@ def _advance_continuous_car(
     return (100.0 if arrived else 0.0) - force * force * 0.1, arrived
 
 
-def mountain_car(env: Any, layout: ObservationLayout) -> Task:
+def mountain_car(env: Any, layout: ObservationLayout) -> Task | None:
     dynamics = Dynamics(_start_car, _advance_car, _observe_state)
-    return Task(dynamics, (float(env.goal_velocity), 2.0), np.zeros(2))
+    return _task(dynamics, env.goal_velocity, 2)
 
 
-def continuous_mountain_car(env: Any, layout: ObservationLayout) -> Task:
+def continuous_mountain_car(env: Any, layout: ObservationLayout) -> Task | None:
     dynamics = Dynamics(_start_car, _advance_continuous_car, _observe_state)
-    return Task(dynamics, (float(env.goal_velocity), 2.0), np.zeros(2))
+    return _task(dynamics, env.goal_velocity, 2)

@@ -1,8 +1,9 @@
-"""Runs MiniGrid's own layout generators, over quicker versions of their two slowest helpers.
+"""Runs MiniGrid's own layout generators, over quicker versions of their slowest helpers.
 
 Once a policy has learnt, its episodes are so short that layouts cost more than all the steps.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ from minigrid.minigrid_env import MiniGridEnv
 PLAIN_WALL = Wall()  # walls never change, so one can stand in many cells
 
 
-class _QuickGrid(Grid):  # type: ignore[misc]
+class _QuickGrid(Grid):
     def horz_wall(self, x: int, y: int, length: int | None = None, obj_type: Any = Wall) -> None:
         length = self.width - x if length is None else length
         if obj_type is Wall and 0 <= x <= x + length <= self.width and 0 <= y < self.height:
@@ -32,7 +33,7 @@ class _QuickGrid(Grid):  # type: ignore[misc]
             super().vert_wall(x, y, length, obj_type)
 
 
-class _QuickHelpers(MiniGridEnv):  # type: ignore[misc]
+class _QuickHelpers(MiniGridEnv):
     """Comes between a task and MiniGridEnv in a class that has both as its bases."""
 
     np_random: np.random.Generator
@@ -56,6 +57,29 @@ class _QuickHelpers(MiniGridEnv):  # type: ignore[misc]
             scaled: int = self.bits.next_uint32(self.bits.state) * span
             if scaled & 0xFFFFFFFF >= 0x100000000 % span:
                 return low + (scaled >> 32)
+
+    def place_obj(
+        self,
+        obj: Any,
+        top: tuple[int, int] | None = None,
+        size: tuple[int, int] | None = None,
+        reject_fn: Callable[..., bool] | None = None,
+        max_tries: float = math.inf,
+    ) -> tuple[int, int]:
+        """Upstream's draws and choice, without its array comparison at each try."""
+        grid, agent, draw = self._grid, tuple(self.agent_pos), self._rand_int
+        left, upper = (max(top[0], 0), max(top[1], 0)) if top else (0, 0)
+        width, height = size or (grid.width, grid.height)
+        right, lower = min(left + width, grid.width), min(upper + height, grid.height)
+        while max_tries >= 0:
+            max_tries -= 1
+            x, y = place = draw(left, right), draw(upper, lower)
+            free = grid.grid[y * grid.width + x] is None and place != agent
+            if free and not (reject_fn and reject_fn(self, place)):
+                if obj is not None:
+                    self.put_obj(obj, x, y)
+                return place
+        raise RecursionError("MiniGrid's generator found no free cell for an object.")
 
 
 def layout_maker(env: Any) -> Callable[[np.random.Generator], None]:

@@ -4,9 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from minigrid import envs
 from minigrid.core.world_object import Lava, Wall, WorldObj
-from minigrid.envs.obstructedmaze_v1 import ObstructedMaze_Full_V1
 
 from oppg.envs.compiled import grid
 from oppg.envs.compiled.grid import Rule
@@ -39,33 +37,33 @@ def _ends(env: Any) -> tuple[int, int]:
 Success = tuple[Rule, Callable[[Any], tuple[int, int]]]
 _REACH: Success = Rule.NONE, lambda env: (0, 0)
 _PICK_UP: Success = Rule.PICK_UP, lambda env: (_cell(env.obj), 0)
-_SUCCESS: dict[type, Success] = {
-    envs.CrossingEnv: _REACH,
-    envs.DistShiftEnv: _REACH,
-    envs.DoorKeyEnv: _REACH,
-    envs.EmptyEnv: _REACH,
-    envs.FourRoomsEnv: _REACH,
-    envs.LavaGapEnv: _REACH,
-    envs.LockedRoomEnv: _REACH,
-    envs.MultiRoomEnv: _REACH,
-    envs.BlockedUnlockPickupEnv: _PICK_UP,
-    envs.KeyCorridorEnv: _PICK_UP,
-    envs.ObstructedMaze_1Dlhb: _PICK_UP,
-    envs.ObstructedMaze_Full: _PICK_UP,
-    ObstructedMaze_Full_V1: _PICK_UP,
-    envs.UnlockPickupEnv: _PICK_UP,
-    envs.UnlockEnv: (Rule.OPEN, lambda env: _doors(env, env.door, env.door)),
-    envs.RedBlueDoorEnv: (Rule.OPEN, lambda env: _doors(env, env.blue_door, env.red_door)),
-    envs.FetchEnv: (Rule.FETCH, lambda env: _named(env, env.targetType, env.targetColor)),
-    envs.GoToDoorEnv: (Rule.GO_TO, lambda env: _named(env, "door", env.target_color)),
-    envs.GoToObjectEnv: (Rule.GO_TO, lambda env: _named(env, env.targetType, env.target_color)),
-    envs.MemoryEnv: (Rule.CHOOSE, _ends),
+_SUCCESS: dict[str, Success] = {  # by the class's name in `minigrid.envs`
+    "CrossingEnv": _REACH,
+    "DistShiftEnv": _REACH,
+    "DoorKeyEnv": _REACH,
+    "EmptyEnv": _REACH,
+    "FourRoomsEnv": _REACH,
+    "LavaGapEnv": _REACH,
+    "LockedRoomEnv": _REACH,
+    "MultiRoomEnv": _REACH,
+    "BlockedUnlockPickupEnv": _PICK_UP,
+    "KeyCorridorEnv": _PICK_UP,
+    "ObstructedMaze_1Dlhb": _PICK_UP,
+    "ObstructedMaze_Full": _PICK_UP,
+    "ObstructedMaze_Full_V1": _PICK_UP,
+    "UnlockPickupEnv": _PICK_UP,
+    "UnlockEnv": (Rule.OPEN, lambda env: _doors(env, env.door, env.door)),
+    "RedBlueDoorEnv": (Rule.OPEN, lambda env: _doors(env, env.blue_door, env.red_door)),
+    "FetchEnv": (Rule.FETCH, lambda env: _named(env, env.targetType, env.targetColor)),
+    "GoToDoorEnv": (Rule.GO_TO, lambda env: _named(env, "door", env.target_color)),
+    "GoToObjectEnv": (Rule.GO_TO, lambda env: _named(env, env.targetType, env.target_color)),
+    "MemoryEnv": (Rule.CHOOSE, _ends),
 }
 
 
 def _fits(env: Any) -> bool:
     return (
-        type(env) in _SUCCESS
+        type(env).__name__ in _SUCCESS
         and env.agent_view_size < 63  # a row of the view is one integer's bits
         and getattr(env, "obstacle_type", Lava) in (Lava, Wall)
         and getattr(env, "obj_type", None) != "key"  # the door's key could look just like it
@@ -75,7 +73,7 @@ def _fits(env: Any) -> bool:
 def grid_task(env: Any, layout: ObservationLayout) -> Task | None:
     if not _fits(env):
         return None
-    rule, targets = _SUCCESS[type(env)]
+    rule, targets = _SUCCESS[type(env).__name__]
     starts = {part.kind: where.start for part, where in layout.slices}
     mission = next((part for part in layout.parts if part.kind == "mission"), None)
     settings = grid.Settings(

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-import llvmlite.binding
+import llvmlite.binding  # type: ignore[import-untyped]
 import numba
 from numba.extending import overload, register_jitable
 
@@ -23,6 +23,9 @@ llvmlite.binding.add_symbol("oppg_uniform", ctypes.cast(task.NEXT_DOUBLE, ctypes
 _next_double: Any = numba.types.ExternalFunction("oppg_uniform", numba.float64(numba.uintp))
 overload(task.uniform)(lambda generator: lambda generator: _next_double(generator))
 
+# No kernel allocates, so none needs reference counts. Nor does any divide by zero.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+
 
 class Kernels(NamedTuple):
     begin: Callable[..., None]
@@ -32,7 +35,7 @@ class Kernels(NamedTuple):
 @functools.cache
 def kernels(dynamics: Dynamics) -> Kernels:
     while task.unregistered:
-        register_jitable(error_model="numpy")(task.unregistered.pop())
+        register_jitable(**_OPTIONS)(task.unregistered.pop())
     start, advance, observe = dynamics
 
     def begin(observations: Array, states: Array, generators: Array, settings: object) -> None:
@@ -88,6 +91,6 @@ def _compiled(kernel: Function, advance: Callable[..., Any]) -> Function:
     digest = hashlib.sha256(sources).hexdigest()[:12]
     kernel.__qualname__ = f"{kernel.__name__}{advance.__name__}_{digest}"
     try:
-        return cast(Function, numba.njit(cache=True)(kernel))
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(kernel))
     except RuntimeError:  # neither the package's folder nor the user's cache is writable
-        return cast(Function, numba.njit(kernel))
+        return cast(Function, numba.njit(**_OPTIONS)(kernel))
