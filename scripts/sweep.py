@@ -52,7 +52,11 @@ def sweep(command: str, composer: Composer, overrides: Sequence[str]) -> int:
         out = [each.partition("=")[2] for each in overrides if key_of(each) == "out"]
         parent = Path(out[-1]) if out else RunFolder.fresh("sweep").path
         quiet = "hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.output_subdir=null"
-        places = f"hydra.sweep.dir={quoted(str(parent))}", "hydra.sweep.subdir=."
+        places = (
+            f"hydra.sweep.dir={quoted(str(parent))}",
+            "hydra.sweep.subdir=.",
+            "hydra.job.chdir=false",
+        )
         batches = Hydra(command, composer.loader).multirun(
             composer.primary, Job(command, parent, swept), [*quiet, *places, *prepared], False
         )

@@ -25,7 +25,7 @@ def reference(schema: type[Settings], composer: Composer) -> str:
             default = field.get_default(call_default_factory=True)
             shown = "…" if field.is_required() else json.dumps(default, separators=(",", ":"))
             is_choice = get_origin(field.annotation) is Literal
-            notes = [field.description, is_choice and " | ".join(get_args(field.annotation))]
+            notes = [field.description, " | ".join(get_args(field.annotation)) if is_choice else ""]
             setting = f"{key}={shown}".replace('"', "")
             lines.append(f"  {setting:32}{': '.join(filter(None, notes))}".rstrip())
     return "\n".join(lines) + "\n"

@@ -61,7 +61,7 @@ class Recorder(TorchDispatchMode):
     """Inside `with`, code runs as usual and is noted down."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.obstacle: str | None = None  # why repeating the operations would not repeat the code
         self._operations: list[Operation] = []
         self._made: set[int] = set()
@@ -165,7 +165,7 @@ def tensors_in(tree: Any) -> list[Tensor]:
 
 
 def memory_of(tensor: Tensor) -> int:
-    return tensor.untyped_storage()._cdata
+    return int(tensor.untyped_storage()._cdata)
 
 
 def identity_of(tensor: Tensor) -> Hashable:

@@ -92,8 +92,9 @@ class Logging:
 
 class ProgressBar:
     def __init__(self, settings: TrainingSettings, steps: int) -> None:
+        self._total = settings.total_steps
         self.bar = tqdm(
-            total=settings.total_steps,
+            total=self._total,
             initial=steps,
             unit=" steps",
             unit_scale=True,
@@ -107,4 +108,4 @@ class ProgressBar:
         returns = [each["return_mean"] for each in iteration.metrics if "return_mean" in each]
         if returns:
             self.bar.set_postfix_str(f"return {sum(returns) / len(returns):.4g}", refresh=False)
-        self.bar.update(min(iteration.learner.steps, self.bar.total) - self.bar.n)
+        self.bar.update(min(iteration.learner.steps, self._total) - self.bar.n)

@@ -142,7 +142,11 @@ class Learner:
             if solver is not None:
                 tensors |= {f"{part}_solver/{name}": t[seed] for name, t in solver.state.items()}
         count, tally = self.settings.rollout.num_envs, self.collector.tally
-        arrays = {"earned": tally.earned, "age": tally.age, "policy_memory": self.collector.memory}
+        arrays: dict[str, NDArray[Any]] = {
+            "earned": tally.earned,
+            "age": tally.age,
+            "policy_memory": self.collector.memory,
+        }
         for name, array in arrays.items():
             tensors[f"episodes/{name}"] = torch.from_numpy(array[seed * count : (seed + 1) * count])
         return tensors | {"episodes/critic_memory": self.critic.memory[seed]}
