@@ -16,6 +16,7 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from packaging.version import Version
 from yaml import YAMLError
 
 from oppg.agents.settings import Settings
@@ -40,7 +41,7 @@ class Composer:
     def __init__(self, schema: type[Settings], primary: str, folders: Sequence[str] = ()) -> None:
         """Files in `folders` come before the packaged ones of the same name."""
         self.primary = primary
-        if version.getbase() is None:
+        if not isinstance(version.getbase(), Version):
             version.setbase("1.3")
         defaults: dict[str, Any] = {}
         for key, field in fields_of(schema):
