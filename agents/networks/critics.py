@@ -39,10 +39,10 @@ class Critic(nn.Module):
         standard: Tensor = self.advantages(features, actions)
         return standard if self.returns is None else standard * self.returns.spread
 
-    def loss(self, error: Tensor) -> Tensor:
-        """The mean square, in units that do not depend on the rewards'."""
+    def squared(self, error: Tensor) -> Tensor:
+        """In units that do not depend on the rewards'."""
         standard = error if self.returns is None else error * self.returns.inverse_spread
-        return standard.square().mean()
+        return standard.square()
 
 
 class ListedAdvantages(nn.Module):

@@ -39,12 +39,12 @@ class Encoder(nn.Module):
             return features
         return joined([encode(piece) for encode, piece in zip(self.parts, pieces, strict=True)])
 
-    def observe(self, observations: Tensor) -> None:
+    def observe(self, observations: Tensor, valid: Tensor | None = None) -> None:
         """Updates the normalisers."""
         if self.custom is None:
             for encoder, piece in zip(self.parts, self._pieces(observations), strict=True):
                 if isinstance(encoder, _Numbers):
-                    encoder.moments.observe(piece.flatten(1))
+                    encoder.moments.observe(piece.flatten(1), valid)
 
     def _pieces(self, observations: Tensor) -> list[Tensor]:
         parts = self._layout.parts

@@ -4,6 +4,13 @@ import torch
 from torch import Tensor, nn
 
 
+def mean_of(values: Tensor, valid: Tensor | None) -> Tensor:
+    """Over the rows that `valid` marks, or over all."""
+    if valid is None:
+        return values.mean(0)
+    return valid.to(values.dtype) @ values / valid.sum().clamp(min=1)
+
+
 class RunningMoments(nn.Module):
     """Of everything observed so far. Before that, the spread and its inverse are both 0.
 
@@ -21,12 +28,13 @@ class RunningMoments(nn.Module):
         for name in "mean", "spread", "inverse_spread":
             self.register_buffer(name, torch.zeros(shape))
 
-    def observe(self, batch: Tensor) -> None:
-        self.count.add_(len(batch))
-        share = len(batch) / self.count
-        mean = batch.mean(0)
+    def observe(self, batch: Tensor, valid: Tensor | None = None) -> None:
+        count = len(batch) if valid is None else valid.sum()
+        self.count.add_(count)
+        share = count / self.count.clamp(min=1)
+        mean = mean_of(batch, valid)
         gap = mean - self.mean
-        within = torch.lerp(self.spread.square(), (batch - mean).square().mean(0), share)
+        within = torch.lerp(self.spread.square(), mean_of((batch - mean).square(), valid), share)
         self.spread.copy_((within + share * (1 - share) * gap.square()).sqrt())
         self.mean.add_(share * gap)
         # A spread near the mean's round-off is no signal, and must not be blown up into one.

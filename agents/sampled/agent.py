@@ -3,7 +3,7 @@
 import copy
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from oppg.agents.networks.critics import (
     MOST_LISTED,
@@ -48,13 +48,6 @@ class Agent(nn.Module):
         self.critic = Critic(trunk, advantages, settings.critic.normalise)
         self.target = copy.deepcopy(target)
         self.projection = copy.deepcopy(projection)
-
-    def observe(self, observations: Tensor, returns: Tensor) -> None:
-        """Updates every normaliser."""
-        for trunk in dict.fromkeys([self.policy.trunk, self.critic.trunk]):
-            trunk.encoder.observe(observations)
-        if self.critic.returns is not None:
-            self.critic.returns.observe(returns)
 
     def check_pair(self) -> None:
         """Tries copies of the operators on a made-up batch, to refuse before training."""

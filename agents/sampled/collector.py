@@ -32,6 +32,7 @@ class Rollout(Record):
     terminated: Tensor
     truncated: Tensor
     ages: Tensor  # each step's place in its episode
+    valid: Tensor | None = None  # false where a vector environment spent the step on restarting
 
 
 class Collector:
@@ -73,7 +74,9 @@ class Collector:
         self._kept = [np.zeros((length, *array.shape), array.dtype) for array in kept]
         *acted, ages = (self._by_seed(array.swapaxes(0, 1)) for array in self._kept)
         following, rewards, *flags = (self._by_seed(x.swapaxes(0, 1)) for x in self._outcomes)
-        self.rollout = Rollout(*acted, rewards, following, *flags, ages)  # type: ignore[call-arg]
+        self._valid = np.ones((length, count), np.bool_)
+        valid = None if envs.restarting is None else self._by_seed(self._valid.swapaxes(0, 1))
+        self.rollout = Rollout(*acted, rewards, following, *flags, ages, valid)  # type: ignore[call-arg]
 
     def reset(self, seeds: Sequence[int]) -> None:
         self.envs.reset(seeds)
@@ -85,7 +88,7 @@ class Collector:
         envs, outcomes, remembers = self.envs, self._outcomes, self.memory.size > 0
         shape = len(ages), len(self.memory) // len(self._generators)
         noise = np.hstack([self._policy.noise(rng, *shape) for rng in self._generators])
-        act = self._act.bind()
+        act, restarting = self._act.bind(), envs.restarting
         np.equal(self.tally.age, 0, out=self._starts)
         for step in range(len(noise)):
             observations[step] = envs.observations
@@ -95,13 +98,17 @@ class Collector:
             act()
             outputs[step] = self._outputs
             actions[step] = self._actions
+            if restarting is not None:
+                self._valid[step] = ~restarting
             envs.step(self._actions, outcomes, step)
+            if restarting is not None:
+                # As an episode of its own, so that no return, age or memory crosses it.
+                outcomes.terminated[step] |= ~self._valid[step]
             if remembers:
                 np.logical_or(outcomes.terminated[step], outcomes.truncated[step], out=self._starts)
-        episodes, ages[:] = self.tally.add(
-            outcomes.rewards, outcomes.terminated | outcomes.truncated
-        )
-        return episodes
+        ended = outcomes.terminated | outcomes.truncated
+        episodes, ages[:] = self.tally.add(outcomes.rewards, ended)
+        return episodes if restarting is None else episodes.where(self._valid[ended])
 
     @torch.no_grad()
     def _act_once(self) -> None:

@@ -15,7 +15,7 @@ from oppg.agents.programs.program import Program, Runtime
 from oppg.agents.sampled.agent import Agent
 from oppg.agents.sampled.collector import Rollout
 from oppg.agents.sampled.dials import Dials
-from oppg.agents.sampled.estimation import Batch, critic_loss, estimate
+from oppg.agents.sampled.estimation import Batch, critic_loss, estimate, update_normalisers
 from oppg.agents.sampled.settings import LearningSettings
 from oppg.agents.solvers.adam import Adam, AdamSettings
 
@@ -93,7 +93,7 @@ class CriticLearner:
         noise = self._noise_tensor.to(device)
         batch = self._population.map(self._estimate_seed, rollout, self.memory, noise)
         # Only now, so that V is that of the critic as it was last fitted.
-        self._population.map(self._agent.observe, batch.observations, batch.returns)
+        self._population.map(partial(update_normalisers, self._agent), batch)
         return batch
 
     def _objective(self, batch: Batch) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from oppg.agents.networks.critics import Critic, ListedAdvantages
+from oppg.agents.networks.moments import mean_of
 from oppg.agents.networks.trunk import Inputs
 from oppg.agents.operators import Distribution, Evaluation
 from oppg.agents.operators.distributions import IMPOSSIBLE
@@ -36,6 +37,7 @@ class Batch(Record):
     state_weight: Tensor  # [B]
     judged: Tensor  # [B, K, A]: the action taken, or those that a Q critic is asked about
     log_mass: Tensor  # [B, K]
+    valid: Tensor | None = None  # [B], where some rows are no transitions
 
     @property
     def returns(self) -> Tensor:
@@ -87,6 +89,9 @@ def estimate(
         gae_lambda,
     ).flatten()
     policy = agent.policy.distribution(steps.outputs)
+    weight = gamma ** steps.ages.to(values.dtype) if discount_states else torch.ones_like(values)
+    if steps.valid is not None:
+        advantages, weight = advantages * steps.valid, weight * steps.valid
     return Batch(
         steps.observations,
         steps.memory,
@@ -97,9 +102,17 @@ def estimate(
         steps.actions,
         values,
         advantages,
-        gamma ** steps.ages.to(values.dtype) if discount_states else torch.ones_like(values),
+        weight,
         *_judged_actions(critic, policy, steps.actions, noise),
+        steps.valid,
     )
+
+
+def update_normalisers(agent: Agent, batch: Batch) -> None:
+    for trunk in dict.fromkeys([agent.policy.trunk, agent.critic.trunk]):
+        trunk.encoder.observe(batch.observations, batch.valid)
+    if agent.critic.returns is not None:
+        agent.critic.returns.observe(batch.returns, batch.valid)
 
 
 def _judged_actions(
@@ -115,15 +128,16 @@ def _judged_actions(
 
 def critic_loss(critic: Critic, batch: Batch) -> Tensor:
     features = critic.trunk(batch.critic_inputs)
-    loss = critic.loss(critic.value(features) - batch.returns)
+    squares = critic.squared(critic.value(features) - batch.returns)
     if critic.advantages is None:
-        return loss
+        return mean_of(squares, batch.valid)
     others = None if isinstance(critic.advantages, ListedAdvantages) else CENTRING_DRAWS
     actions = torch.cat([batch.actions.unsqueeze(1), batch.judged[:, :others]], 1)
     taken, rest = critic.advantage(features, actions).split([1, actions.shape[1] - 1], 1)
     # Without the centring, the error in a state's value would drown the action's effect.
     mean = (batch.log_mass[:, :others].softmax(-1) * rest).sum(-1)
-    return loss + critic.loss(taken.squeeze(1) - mean - batch.advantages)
+    squares = squares + critic.squared(taken.squeeze(1) - mean - batch.advantages)
+    return mean_of(squares, batch.valid)
 
 
 def evaluate(
@@ -136,9 +150,11 @@ def evaluate(
     floor: Scalar | None = None,
 ) -> Evaluation:
     """Q and V above the floor, in units of the advantage's spread if `rescale`."""
-    sampled = batch.advantages - batch.advantages.mean() if centre else batch.advantages
+    sampled = batch.advantages
+    if centre:
+        sampled = sampled - mean_of(sampled, batch.valid)
     # Not the standard deviation, which is 0 where all advantages are equal but not 0.
-    spread = sampled.square().mean().sqrt() + 1e-8
+    spread = mean_of(sampled.square(), batch.valid).sqrt() + 1e-8
     if critic.advantages is None:
         advantages = sampled.unsqueeze(1)
     else:
