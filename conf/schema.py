@@ -4,9 +4,10 @@ import difflib
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 from pydantic.fields import FieldInfo
 
+from oppg.agents.exact.settings import ExactSettings
 from oppg.agents.runs.settings import TrainingSettings
 from oppg.agents.settings import AnyCase, Count, Natural, Settings
 from oppg.errors import UsageError
@@ -36,6 +37,23 @@ class PairConfig(Settings):
 
 class TrainConfig(TrainingSettings, PairConfig):
     resume: str | None = Field(None, description="a run or study to go on with")
+
+
+FOR_ROLLOUTS = TrainingSettings.model_fields.keys() - ExactSettings.model_fields.keys()
+
+
+class ExactConfig(ExactSettings, PairConfig):
+    @model_validator(mode="before")
+    @classmethod
+    def _without_rollout_settings(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Presets are shared with training, and bring its settings along."""
+        return {key: value for key, value in values.items() if key not in FOR_ROLLOUTS}
+
+
+class FiguresConfig(Settings):
+    out: str = Field("figures", description="the folder to draw into")
+    iterations: Count = 30
+    seeds: Natural = Field(3, description="runs from rollouts for each sampled curve; 0 for none")
 
 
 class EvaluateConfig(Settings):

@@ -13,6 +13,8 @@ from oppg.errors import Interrupted, OppgError, UsageError
 COMMANDS = {
     "train": "train an agent from rollouts",
     "evaluate": "play a trained policy",
+    "exact": "iterate a pair of operators exactly, on a finite environment",
+    "figures": "redraw the paper's figures",
 }
 
 

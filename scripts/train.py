@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,6 +58,7 @@ def plan(
     encoder: CustomEncoder | None = None,
     watchers: Sequence[Callable[..., Any]] = (),
 ) -> Plan:
+    from oppg.agents.analysis.truth import watch_truth
     from oppg.agents.runs.training import Plan
     from oppg.agents.sampled.learner import Method
     from oppg.conf import objects
@@ -69,7 +71,9 @@ def plan(
     # With no `out` of its own, the file can repeat the run elsewhere, and the folder can move.
     stored = objects.described(values | {"out": None})
     out = Path(config.out).expanduser() if config.out else None
-    return Plan(config, objects.env_spec(config.env), method, stored, out, watchers)
+    env = objects.env_spec(config.env)
+    truth = partial(watch_truth, env, config.logging.truth, config.total_steps)
+    return Plan(config, env, method, stored, out, [truth, *watchers])
 
 
 def _last_line(result: Run) -> str:

@@ -69,17 +69,20 @@ def _step(
 def _diagnostics(
     before: Solution, after: Solution, improved: ImprovedPolicy, projection: ProjectionLoss
 ) -> dict[str, float]:
-    """Means over the states, weighted by d, and the two models of J."""
+    """Means over the states under d, named as in training, and the two models of J."""
     d, old, new = improved.evaluation.state_weight, before.policy, after.policy
-    at_start, at_end = projection(improved, old).diagnostics, projection(improved, new).diagnostics
-    found = {"kl_moved": old.kl(new), "entropy": new.entropy(), **improved.diagnostics, **at_end}
-    # Unlike the others, the divergence comes weighted.
-    if "divergence" in at_end:
-        found["divergence_before"] = at_start["divergence"].sum() / d.sum()
-        found["divergence_after"] = found.pop("divergence").sum() / d.sum()
-    found["lower_bound"] = before.lower_bound(new)
-    found["cpi_surrogate"] = before.cpi_surrogate(new)
+    found = {"policy/kl_moved": old.kl(new), "policy/entropy": new.entropy()}
+    found |= {f"target/{name}": value for name, value in improved.diagnostics.items()}
+    for when, fitted in ("before", old), ("after", new):
+        for name, value in projection(improved, fitted).diagnostics.items():
+            # Unlike the others, the divergence comes weighted.
+            mean = value.sum() / d.sum() if name == "divergence" else value
+            found[f"projection/{name}_{when}"] = mean
+    found["surrogate/lower_bound"] = before.lower_bound(new)
+    found["surrogate/cpi"] = before.cpi_surrogate(new)
     return {
-        name: float(d @ value.double() / d.sum() if value.shape == d.shape else value.mean())
+        name: float(
+            d @ value.double() / d.sum() if value.shape == d.shape else value.double().mean()
+        )
         for name, value in found.items()
     }

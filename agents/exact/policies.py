@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from oppg.agents.networks.architecture import Architecture
 from oppg.agents.networks.policy import Policy
-from oppg.agents.networks.trunk import Architecture
 from oppg.agents.operators import Categorical
 from oppg.agents.operators.distributions import IMPOSSIBLE
 from oppg.envs.actions import ActionLayout

@@ -27,6 +27,11 @@ LAYOUT: Layout = {
         "Explained variance": ["critic/explained_variance"],
         "Steps a second": ["run/steps_per_second"],
     },
+    "Truth, on a finite environment": {
+        "Exact J and its gap to the optimum": ["truth/return", "truth/gap_to_optimum"],
+        "The critic's error": ["truth/critic_error"],
+        "Slack of the lower bound": ["truth/bound_slack"],
+    },
 }
 
 

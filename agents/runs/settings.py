@@ -27,6 +27,9 @@ class LoggingSettings(Settings):
         None, description="between points in TensorBoard; null gives about 200 in a run"
     )
     progress_bar: bool = True
+    truth: Annotated[bool | Literal["auto"], AnyCase] = Field(
+        "auto", description="log exact values on a finite environment; auto where that is cheap"
+    )
 
 
 class TrainingSettings(LearningSettings):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from oppg.agents.operators import Distribution, Evaluation, ImprovedPolicy, PolynomialTarget
-from oppg.errors import UsageError
+from oppg.agents.solvers.settings import ALPHAS
 
 
 def gain(evaluation: Evaluation, fitted: Distribution) -> Tensor:
@@ -22,9 +22,7 @@ def gain(evaluation: Evaluation, fitted: Distribution) -> Tensor:
 class LineSearch:
     """Takes the least α whose projection has at least half the gain of α = 1, or else 1."""
 
-    def __init__(self, alphas: Sequence[float] = (0.05, 0.1, 0.25, 0.5, 0.75, 1.0)) -> None:
-        if not all(0 < alpha <= 1 for alpha in alphas):
-            raise UsageError(f"The line search needs alphas above 0 and at most 1, not {alphas}.")
+    def __init__(self, alphas: Sequence[float] = ALPHAS) -> None:
         self.alphas = sorted({*alphas, 1.0})
 
     def __call__(

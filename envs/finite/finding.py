@@ -60,6 +60,8 @@ def _model(env: Env, masks: bool, max_states: int) -> FiniteModel:
     layout, actions = layouts(env, masks)
     core: Any = env.unwrapped
     if not hasattr(core, "finite_model") and hasattr(core, "gen_obs_grid"):
+        if not max_states:
+            raise NoModel("its states would have to be enumerated")
         from oppg.envs.finite.minigrid import minigrid_model
 
         model, seen = minigrid_model(core, look, max_states)

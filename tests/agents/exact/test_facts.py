@@ -175,7 +175,10 @@ def test_line_search_takes_the_least_alpha_with_half_the_gain(task):
         gains[alpha] = gain(evaluation, policy())
     expected = min(alpha for alpha in gains if gains[alpha] >= gains[1.0] / 2)
     found = step(task, TablePolicy.shared(task.model), LineSearch([0.7, 0.55, 0.1]), KL)
-    assert (found.diagnostics["alpha"], found.expected_return) == (expected, returns[expected])
+    assert (found.diagnostics["target/alpha"], found.expected_return) == (
+        expected,
+        returns[expected],
+    )
 
 
 def test_line_search_takes_one_when_no_alpha_gains_enough():

@@ -9,7 +9,7 @@ from oppg.agents.exact.evaluation import Solution
 from oppg.agents.exact.iteration import iterate
 from oppg.agents.exact.policies import NetworkPolicy, TablePolicy
 from oppg.agents.exact.task import Task
-from oppg.agents.networks.trunk import Architecture
+from oppg.agents.networks.architecture import Architecture
 from oppg.agents.operators import (
     AlphaProjection,
     ExponentialTarget,
@@ -82,7 +82,11 @@ def test_a_minigrid_policy_sees_only_what_the_agent_sees_and_still_climbs():
     assert len(policy.table) < task.model.states
     steps = list(iterate(task, policy, PolynomialTarget(), KLProjection(), 5))
     for before, after in itertools.pairwise(steps):
-        assert before.expected_return < after.diagnostics["lower_bound"] < after.expected_return
+        assert (
+            before.expected_return
+            < after.diagnostics["surrogate/lower_bound"]
+            < after.expected_return
+        )
 
 
 def test_a_clipped_table_gains_all_that_the_clip_allows():
@@ -102,9 +106,9 @@ def test_diagnostics_are_means_under_d():
     mu = np.exp(q) / np.exp(q).sum(-1, keepdims=True)
     entropy = -d @ (mu * np.log(mu)).sum(-1) / d.sum()
     _, (_, _, found) = iterate(task, policy, ExponentialTarget(), KLProjection(), 1)
-    assert found["entropy"] == pytest.approx(entropy)
-    assert found["divergence_before"] == pytest.approx(np.log(3) - entropy)
-    assert found["divergence_after"] == pytest.approx(0, abs=1e-12)
+    assert found["policy/entropy"] == pytest.approx(entropy)
+    assert found["projection/divergence_before"] == pytest.approx(np.log(3) - entropy)
+    assert found["projection/divergence_after"] == pytest.approx(0, abs=1e-12)
 
 
 def test_a_time_limit_cuts_d_but_not_q():

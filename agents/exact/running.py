@@ -1,0 +1,94 @@
+"""An exact run from start to end: its policy, its folder and its logs."""
+
+import logging
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from tqdm import tqdm
+
+from oppg.agents.exact.iteration import iterate
+from oppg.agents.exact.policies import ExactPolicy, NetworkPolicy, TablePolicy
+from oppg.agents.exact.settings import ExactSettings
+from oppg.agents.exact.task import Task
+from oppg.agents.operators import ImprovementTarget, PolynomialTarget, ProjectionLoss
+from oppg.agents.runs.folder import RunFolder
+from oppg.agents.runs.logs import Layout, RunLog
+from oppg.agents.solvers.line_search import LineSearch
+from oppg.envs.finite.model import FiniteModel
+from oppg.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+COLUMNS = "iteration", "seconds", "return", "gap_to_optimum"
+LAYOUT: Layout = {
+    "Return": {
+        "J, its lower bound and the CPI surrogate": ["run/return", "surrogate/"],
+        "Gap to the optimum": ["run/gap_to_optimum"],
+    },
+    "Operators": {
+        "Divergence to the target, before and after projecting": ["projection/divergence_"],
+        "KL moved": ["policy/kl_moved"],
+        "Entropy": ["policy/entropy"],
+    },
+}
+
+
+class ExactRun:
+    def __init__(
+        self,
+        model: FiniteModel,
+        target: ImprovementTarget,
+        projection: ProjectionLoss,
+        settings: ExactSettings,
+    ) -> None:
+        """All that can refuse happens here, before anything is written."""
+        searches = settings.solver == "line_search"
+        if searches and type(target) is not PolynomialTarget:
+            raise UsageError("The line search chooses a polynomial's α. Use target=polynomial.")
+        self._iterations = settings.iterations
+        self._task = Task(model, settings.gamma, settings.horizon)
+        self._policy = _uniform_policy(model, settings)
+        self._pair = LineSearch(settings.line_search.alphas) if searches else target, projection
+
+    def write(self, folder: RunFolder, config: Mapping[str, Any]) -> dict[str, Any]:
+        """Gives the summary. A finished run is kept, and a broken one starts again."""
+        with folder.claimed(config):
+            if summary := folder.summary():
+                log.info("%s is already finished.", folder.path)
+                return summary
+            began, optimum, returns = time.perf_counter(), self._task.optimal_return(), []
+            steps = iterate(self._task, self._policy, *self._pair, self._iterations)
+            bar = tqdm(steps, total=self._iterations + 1, leave=False, disable=None)
+            with RunLog(folder, COLUMNS, LAYOUT) as run_log, bar:
+                for number, found, diagnostics in bar:
+                    returns.append(found)
+                    row = number, time.perf_counter() - began, found, optimum - found
+                    run_log.write(dict(zip(COLUMNS, row, strict=True)) | diagnostics)
+                    bar.set_postfix_str(f"J {found:.6g}", refresh=False)
+            return folder.write_summary(
+                {
+                    "iterations": self._iterations,
+                    "states": self._task.model.states,
+                    "horizon": self._task.horizon,
+                    "train_seconds": time.perf_counter() - began,
+                    "optimal_return": optimum,
+                    "returns": returns,
+                }
+            )
+
+
+def _uniform_policy(model: FiniteModel, settings: ExactSettings) -> ExactPolicy:
+    if settings.policy == "tabular":
+        return TablePolicy.tabular(model)
+    if settings.policy == "shared":
+        return TablePolicy.shared(model)
+    network = settings.network
+    if network.memory or network.encoder not in ("auto", "flatten"):
+        raise UsageError("An exact policy has no network.memory, and no encoder of your own.")
+    if settings.policy == "linear":
+        network = network.model_copy(update={"hidden": ()})
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(settings.seed)
+        return NetworkPolicy.as_in_training(model, network)

@@ -1,0 +1,20 @@
+"""The settings of an exact run."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from oppg.agents.networks.architecture import Architecture
+from oppg.agents.settings import AnyCase, Count, Fraction, Natural, Settings
+from oppg.agents.solvers.settings import LineSearchSettings
+
+
+class ExactSettings(Settings):
+    policy: Annotated[Literal["tabular", "shared", "linear", "neural"], AnyCase] = "tabular"
+    iterations: Natural = 50
+    gamma: Fraction = 0.99
+    horizon: Count | None = Field(None, description="steps that count; null for all, or MiniGrid's")
+    solver: Annotated[Literal["convergence", "line_search"], AnyCase] = "convergence"
+    line_search: LineSearchSettings = Field(default_factory=LineSearchSettings)
+    network: Architecture = Field(default_factory=Architecture)
+    seed: Natural = Field(0, description="for a network's first weights")

@@ -1,0 +1,6 @@
+# @package _global_
+# Each iteration takes the least α that keeps half of α = 1's gain in the lower bound.
+defaults:
+  - override /target: polynomial
+  - override /projection: kl
+solver: line_search

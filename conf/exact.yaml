@@ -1,0 +1,11 @@
+# As train.yaml, but what was tuned for rollouts gives way to exact/.
+defaults:
+  - oppg_schema
+  - _self_
+  - target: polynomial
+  - projection: alpha
+  - agent: null
+  - optional pair: ${target}-${projection}
+  - env: null
+  - optional exact/target: ${target}
+  - optional exact/projection: ${projection}

@@ -1,0 +1,2 @@
+# @package projection
+clip: null

@@ -1,0 +1,3 @@
+# @package _global_
+target:
+  alpha: 0.25

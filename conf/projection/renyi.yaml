@@ -1,0 +1,2 @@
+_target_: oppg.agents.operators.RenyiProjection
+alpha: ${oc.select:target.alpha,0.5}

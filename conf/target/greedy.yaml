@@ -1,0 +1,2 @@
+_target_: oppg.agents.operators.GreedyTarget
+tolerance: 1.0e-9

@@ -1,0 +1,45 @@
+"""oppg exact"""
+
+from pathlib import Path
+
+from oppg.agents.runs.folder import RunFolder
+from oppg.conf.composition import Request
+from oppg.conf.schema import FOR_ROLLOUTS, ExactConfig, validated
+from oppg.errors import UsageError
+
+SCHEMA = ExactConfig
+EXAMPLES = """\
+examples:
+  oppg exact agent=alpha env=four_rooms policy=shared iterations=50 out=runs/e
+  oppg exact agent=greedy env.id=Taxi-v4
+  oppg exact agent=mpo target.beta=30 env.id=oppg/Grid-v0 env.kwargs.path=maze.txt
+  oppg exact -m agent=alpha,polynomial_kl target.alpha=0.1,0.5 env=four_rooms policy=shared"""
+
+
+def run(request: Request) -> int:
+    for key in request.typed:
+        if key.partition(".")[0] in FOR_ROLLOUTS:
+            raise UsageError(f"{key} is a setting of oppg train. oppg exact --help lists its own.")
+    config = validated(ExactConfig, request.values)
+    if config.solver == "line_search" and "target.alpha" in request.typed:
+        raise UsageError("The line search chooses target.alpha. Set line_search.alphas instead.")
+
+    from oppg.agents.exact.running import ExactRun
+    from oppg.agents.runs.resources import using_threads
+    from oppg.conf import objects
+    from oppg.envs.finite.finding import finite_model
+
+    spec, pair = objects.env_spec(config.env), objects.operators(config)
+    with using_threads(1):
+        exact = ExactRun(finite_model(spec), *pair, config)
+        if config.out:
+            folder = RunFolder(Path(config.out).expanduser())
+        else:
+            folder = RunFolder.fresh(spec.name, config.method or "", "exact")
+        summary = exact.write(folder, objects.described(config.model_dump() | {"out": None}))
+    first, last = summary["returns"][0], summary["returns"][-1]
+    print(
+        f"J went from {first:.8g} to {last:.8g} in {config.iterations} iterations "
+        f"(the best of all policies has {summary['optimal_return']:.8g}): {folder.path}"
+    )
+    return 0
