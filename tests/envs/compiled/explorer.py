@@ -33,7 +33,9 @@ def uses(env, thing):
         return {Actions.drop: 0.5} if held else {}
     if thing.type == "door":
         stuck = thing.is_locked and not (held and (held.type, held.color) == ("key", thing.color))
-        return {Actions.toggle: 0.1 if thing.is_open or stuck else 50}
+        if stuck:
+            return {Actions.toggle: 3 if held else 0.1}  # wrong keys must be tried too
+        return {Actions.toggle: 0.1 if thing.is_open else 50}
     if thing.type in ("key", "ball", "box"):
         wanted = thing is getattr(env, "obj", None)
         pickup = 0.1 if held else 50 if wanted else 5 if thing.type == "key" else 2

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from oppg.envs.making import EnvSpec
+from oppg.envs.making import EnvSpec, make_batch, make_env
 from tests.envs.compiled.differential import compare, random_actions
 
 SEEDS = [*range(7), 2**63 + 5]
@@ -57,3 +57,16 @@ def test_pendulum_equals_upstream_up_to_its_top_speed(kwargs):
     outcomes = compare(spec, SEEDS, 650, half_scripted(pump_continuously))
     assert abs(outcomes.next_observations[..., 2]).max() == 8
     assert outcomes.truncated.sum() == 3 * len(SEEDS)
+
+
+def test_acrobots_state_equals_upstreams_in_the_bits_that_float32_hides():
+    spec = EnvSpec("Acrobot-v1", backend="compiled")
+    batch, env = make_batch(spec, 1), make_env(spec)
+    batch.reset([0])
+    env.reset(seed=0)
+    outcomes = batch.allocate(1)
+    for action in np.random.default_rng(0).integers(3, size=5000):
+        batch.step(np.float32([[action]]), outcomes, 0)
+        if any(env.step(action)[2:4]):
+            env.reset()
+        assert batch.snapshot()[0]["state"][[6, 7, 4, 5]].tolist() == env.unwrapped.state.tolist()
