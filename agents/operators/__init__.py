@@ -2,6 +2,7 @@
 
 from oppg.agents.operators.distributions import Categorical, Distribution, Gaussian, Product
 from oppg.agents.operators.interface import (
+    Claim,
     Evaluation,
     ImprovedPolicy,
     ImprovementTarget,
@@ -24,6 +25,7 @@ from oppg.agents.operators.targets import (
 __all__ = [
     "AlphaProjection",
     "Categorical",
+    "Claim",
     "Distribution",
     "Evaluation",
     "ExponentialTarget",

@@ -8,7 +8,8 @@ Shapes: B states, K actions at each, A numbers in an action.
 
 import dataclasses
 from abc import ABC, abstractmethod
-from typing import Literal
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -127,8 +128,21 @@ class Projection(Record):
     diagnostics: dict[str, Tensor] = dataclasses.field(default_factory=dict)
 
 
+class Claim(NamedTuple):
+    """What a pair says of itself."""
+
+    follows_gradient: bool  # at z = π, its exact gradient is a positive multiple of −∇J
+    biased: bool = False  # by design, rollouts do not estimate that gradient
+
+
+# By the partner's class. Where settings decide, a function of the operator and its partner.
+Claims = Mapping[type, Claim | Callable[[Any, Any], Claim]]
+
+
 class ImprovementTarget(nn.Module, ABC):
     """Says which better policy to aim for. Called once an iteration, on the whole batch."""
+
+    claims: Claims
 
     @property
     def linear_power(self) -> Scalar | None:
@@ -141,6 +155,8 @@ class ImprovementTarget(nn.Module, ABC):
 
 class ProjectionLoss(nn.Module, ABC):
     """Says how far a policy is from the improved one. Called on each minibatch."""
+
+    claims: Claims
 
     @property
     def power(self) -> Scalar | None:

@@ -37,6 +37,7 @@ class PolicyLearner:
             evaluate,
             agent.critic,
             floor_margin=dials.make("advantage.floor_margin", advantage.floor_margin),
+            floor=dials.optional("advantage.floor", advantage.floor),
             centre=advantage.centre,
             rescale=advantage.scale == "spread",
         )
@@ -48,7 +49,7 @@ class PolicyLearner:
             dials.optional("update.max_kl", update.max_kl),
         )
         children = ["policy", "projection", *(["critic"] if critic_loss else [])]
-        self.solver = Adam(runtime, children, self._objective, adam)
+        self.solver = Adam(runtime, children, self.objective, adam)
         for_every_seed = torch.no_grad()(runtime.population.map)
         self._improve = Program(runtime, partial(for_every_seed, self._improve_seed), hot=False)
         self._measure = Program(runtime, partial(for_every_seed, self._measure_seed), hot=False)
@@ -71,7 +72,8 @@ class PolicyLearner:
         improved = self._agent.target(self._evaluate(batch))
         return improved.replace(diagnostics={}), _means("target/{}", improved.diagnostics)
 
-    def _objective(self, batch: Batch, improved: ImprovedPolicy) -> tuple[Tensor, Tensor]:
+    def objective(self, batch: Batch, improved: ImprovedPolicy) -> tuple[Tensor, Tensor]:
+        """For one seed: the loss, and the KL moved."""
         fitted = self._agent.policy(batch.policy_inputs)
         losses = self._agent.projection(improved, fitted).loss
         if self._has_bonus:

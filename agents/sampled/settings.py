@@ -24,6 +24,7 @@ class AdvantageSettings(Settings):
     floor_margin: NonNegative = Field(
         1.0, description="how far the floor lies below the least Q and V, in spreads"
     )
+    floor: float | None = Field(None, description="a fixed floor instead, below every Q")
 
 
 class UpdateSettings(Settings):
