@@ -32,6 +32,10 @@ class EnvBatch(ABC):
     action_layout: ActionLayout
     # [N, D]: what each must act on next. Always this array, rewritten in place.
     observations: NDArray[Any]
+    # [N], rewritten in place; None except for a user's vector environment that can restart only
+    # by taking a step. Those that it marks will ignore their next action: that row has no reward
+    # and no flag, is no transition, and their new episode begins after it.
+    restarting: NDArray[np.bool_] | None = None
 
     def allocate(self, steps: int) -> Outcomes:
         shape = steps, len(self.observations)

@@ -1,6 +1,6 @@
 """Gymnasium environments stepped one after another in this process."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from oppg.envs.actions import ActionLayout
 from oppg.envs.batch import EnvBatch, Outcomes
 from oppg.envs.checks import Checks, info_numbers
 from oppg.envs.observations import ObservationError, ObservationLayout
-from oppg.envs.replay import ActionLog, generator_state, pack, unpack
+from oppg.envs.replay import ActionLog, generator_state, later_seed, pack, unpack
 from oppg.envs.spaces import Env
 from oppg.errors import UsageError
 
@@ -32,27 +32,28 @@ class LocalBatch(EnvBatch):
             raise UsageError(f"{name} returned one environment twice. Make a new one at each call.")
         self.observation_layout, self.action_layout = observation_layout, action_layout
         self.observations = np.zeros((len(envs), observation_layout.size), observation_layout.dtype)
-        self._envs = envs
+        self._envs, self._first_index = envs, first_index
         self._checks = Checks(name, observation_layout, first_index)
         self._watches_masks = masks and bool(action_layout.counts)
         self._mask_methods = [
             env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
             for env in envs
         ]
-        # A lone vector of numbers, the usual case, needs only copying.
-        part, *others = observation_layout.parts
-        plain = not (others or part.path) and part.kind == "numbers" and len(part.shape) == 1
-        self._plain_shape = part.shape if plain and observation_layout.dtype == "float32" else None
+        self._plain_shape = (observation_layout.size,) if observation_layout.plain else None
 
-        self._infos: list[tuple[int, dict[str, float]]] = []
+        self._endings: list[tuple[int, int, dict[str, float]]] = []
         self._log = ActionLog(len(envs), action_layout.size)
         self._seeds = [0] * len(envs)
         self._openings: list[Any] = [None] * len(envs)  # each generator before its last reset
         self._returns = np.zeros(len(envs))
 
+    @property
+    def steps(self) -> int:
+        return self._checks.steps
+
     def reset(self, seeds: Sequence[int]) -> None:
         self._checks.steps = 0
-        self._infos = []
+        self._endings = []
         for index, seed in zip(range(len(self._envs)), seeds, strict=True):
             self._start(index, int(seed))
         self._checks.observations(self.observations)
@@ -72,8 +73,8 @@ class LocalBatch(EnvBatch):
             rewards.append(reward)
             if terminated or truncated:
                 ended.append((index, bool(terminated), bool(truncated)))
-                self._infos.append((index, info_numbers(info)))
                 self._store(index, observation, info, final=True)
+                self._endings.append((self.steps, self._first_index + index, info_numbers(info)))
             elif not info and type(observation) is np.ndarray and observation.shape == plain_shape:
                 observations[index] = observation
             else:
@@ -91,8 +92,12 @@ class LocalBatch(EnvBatch):
             self._checks.observations(observations)
 
     def drain_infos(self) -> list[tuple[int, dict[str, float]]]:
-        infos, self._infos = self._infos, []
-        return infos
+        return [(index, info) for _, index, info in self.drain_endings()]
+
+    def drain_endings(self) -> list[tuple[int, int, dict[str, float]]]:
+        """With each one's step first, so that those of several shares can be put in order."""
+        endings, self._endings = self._endings, []
+        return endings
 
     def snapshot(self) -> list[dict[str, NDArray[Any]]]:
         records = []
@@ -105,7 +110,7 @@ class LocalBatch(EnvBatch):
         return records
 
     def restore(self, snapshot: Sequence[dict[str, NDArray[Any]]]) -> NDArray[np.bool_]:
-        self._infos = []
+        self._endings = []
         exact, episodes = [], []
         for index, record in zip(range(len(self._envs)), snapshot, strict=True):
             origin = unpack(record["origin"])
@@ -141,9 +146,9 @@ class LocalBatch(EnvBatch):
         self._log.restart(index)
         self._returns[index] = 0
 
-    def _store(
-        self, index: int, observation: Any, info: Mapping[str, Any], final: bool = False
-    ) -> None:
+    def _store(self, index: int, observation: Any, info: object, final: bool = False) -> None:
+        if not isinstance(info, dict):
+            raise self._checks.fault(index, f"info is {info!r:.80}, not a dictionary")
         layout, mask = self.observation_layout, None
         if layout.masked:
             method = self._mask_methods[index]
@@ -169,32 +174,25 @@ class LocalBatch(EnvBatch):
         }
 
     def _replay(self, index: int, origin: dict[str, Any], record: dict[str, NDArray[Any]]) -> bool:
-        env, layout = self._envs[index], self.observation_layout
+        env = self._envs[index]
+        world = getattr(env.unwrapped, "world", None)
         # Even for a later episode, as some environments draw their map at the seeded reset.
         self._start(index, origin["seed"])
-        if origin["opening"] is not None:
-            env.unwrapped.np_random.bit_generator.state = origin["opening"]
-            self._start(index)
-        for vector in record["actions"]:
-            # A replay that has gone astray must not make a move that the environment forbids.
-            if layout.masked and not self._allows(index, vector):
-                return False
-            observation, reward, terminated, truncated, info = env.step(
-                self.action_layout.decode(vector)
-            )
-            if terminated or truncated:
-                return False
-            self._store(index, observation, info)
-            self._returns[index] += np.asarray(reward, float).item()
+        # A Box2D world that outlives a reset, as BipedalWalker's does, orders contacts by its
+        # history: the replay would match, and the next episode would not.
+        if type(world).__name__ == "b2World" and world is getattr(env.unwrapped, "world", None):
+            return False
+        try:
+            if origin["opening"] is not None:
+                env.unwrapped.np_random.bit_generator.state = origin["opening"]
+                self._start(index)
+            for action in self.action_layout.decode_batch(record["actions"]):
+                observation, reward, terminated, truncated, info = env.step(action)
+                if terminated or truncated:
+                    return False
+                self._store(index, observation, info)
+                self._returns[index] += np.asarray(reward, float).item()
+        except Exception:  # these moves raised nothing the first time, so this is another episode
+            return False
         evidence = self._evidence(index)
         return all(np.array_equal(record[key], value) for key, value in evidence.items())
-
-    def _allows(self, index: int, vector: NDArray[np.float32]) -> bool:
-        counts = self.action_layout.counts
-        chosen = np.cumsum((0, *counts[:-1])) + vector[: len(counts)].astype(int)
-        return bool(self.observations[index, -sum(counts) :][chosen].all())
-
-
-def later_seed(seed: int, steps: int) -> int:
-    """For a resumed run that must start new episodes, and should not meet its first ones again."""
-    return int(np.random.SeedSequence([seed, steps]).generate_state(1)[0])

@@ -1,21 +1,28 @@
 """From a description of an environment to the environment, or to a batch of them."""
 
+import logging
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
+from importlib.util import find_spec
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.vector import VectorEnv
 
 from oppg.envs.batch import EnvBatch
-from oppg.envs.local import LocalBatch
+from oppg.envs.pool import MujocoPool
+from oppg.envs.recipe import Recipe, usable_cores, worthwhile_processes
 from oppg.envs.registry import find_registration, import_plugin
 from oppg.envs.spaces import Env, layouts
+from oppg.envs.vector import VectorBatch, vector_batch
+from oppg.envs.workers import WorkerBatch
 from oppg.errors import OppgError, UsageError
 
+_LOG = logging.getLogger(__name__)
 BACKENDS = ("auto", "compiled", "gymnasium", "workers", "envpool")
 
 # A dotted path, {"name": a dotted path, "kwargs": {...}}, or a callable that takes the environment.
@@ -51,7 +58,7 @@ class EnvSpec:
 
 def make_env(spec: EnvSpec) -> Env:
     """The upstream environment with its wrappers, whatever the backend."""
-    env = _maker(spec)()
+    env: Env | VectorEnv[Any, Any, Any] = _maker(spec)()
     if isinstance(env, VectorEnv):
         env.close()
         raise UsageError(f"{spec.name} is a vector environment, and this needs a single one.")
@@ -63,29 +70,79 @@ def make_batch(spec: EnvSpec, count: int) -> EnvBatch:
     if count < 1:
         raise UsageError(f"A batch needs at least one environment, not {count}.")
     if spec.backend in ("auto", "compiled"):
-        from oppg.envs import compiled
+        from oppg.envs.compiled import compiled_batch  # it imports this module
 
-        if batch := getattr(compiled, "compiled_batch", lambda *_: None)(spec, count):
+        if batch := compiled_batch(spec, count):
             return batch
     if spec.backend == "compiled":
         raise UsageError(
             f"No compiled environment equals {spec.name} with these kwargs and wrappers. "
             "Use env.backend=auto."
         )
-    envs = [make_env(spec) for _ in range(count)]
-    return LocalBatch(envs, spec.name, *layouts(envs[0], spec.masks), spec.masks)
+    if spec.backend == "envpool":
+        if spec.id is None or spec.kwargs or spec.wrappers:
+            raise UsageError("env.backend=envpool takes only an id, with no kwargs or wrappers.")
+        return VectorBatch(MujocoPool(spec.id, count), spec.name, spec.masks, "envpool")
+
+    make = _maker(spec, count)
+    first = make()
+    if isinstance(first, VectorEnv):
+        if spec.backend == "workers":
+            first.close()
+            raise UsageError(f"{spec.name} is a vector environment already. Use env.backend=auto.")
+        return vector_batch(first, spec.name, spec.masks)
+    with ExitStack() as on_failure:
+        on_failure.callback(first.close)
+        source = None if spec.wrappers or spec.factory else type(first.unwrapped)
+        with _explained(f"Cannot start {spec.name}", source, spec.kwargs):
+            recipe = Recipe(make, spec.name, *layouts(first, spec.masks), spec.masks)
+        batch = _spread(spec, recipe, first, count)
+        on_failure.pop_all()
+    return batch
 
 
-def _maker(spec: EnvSpec) -> Callable[[], Env | VectorEnv[Any, Any, Any]]:
+def _spread(spec: EnvSpec, recipe: Recipe, first: Env, count: int) -> EnvBatch:
+    if spec.backend == "workers":
+        return WorkerBatch(recipe, first, count, max(2, usable_cores()))
+    # Python objects may share state with their caller, which another process would not see.
+    named = spec.id is not None and not any(callable(wrapper) for wrapper in spec.wrappers)
+    if spec.backend == "auto" and named:
+        processes, trial = worthwhile_processes(recipe, count)
+        if processes > 1:
+            with suppress(UsageError):  # a worker cannot make it, or makes it differently
+                return WorkerBatch(recipe, first, count, processes, trial)
+    return recipe.batch(range(count), first)
+
+
+def _maker(spec: EnvSpec, count: int = 1) -> Callable[[], Any]:
     """With every name looked up, so that a worker can call it with nothing registered."""
     wrappers = [_wrapper(entry) for entry in spec.wrappers]
     if spec.factory is not None:
         return partial(_make, spec.name, spec.factory, spec.factory, dict(spec.kwargs), wrappers)
     found = find_registration(spec.name)
-    # Batches reset before they step and check the data themselves, at far less cost.
-    bare = replace(found, order_enforce=False, disable_env_checker=True)
-    create = partial(gymnasium.make, bare)
+    create = partial(_from_registration, spec.name, found, count)
     return partial(_make, spec.name, create, found.entry_point, dict(spec.kwargs), wrappers)
+
+
+def _from_registration(env_id: str, found: Registration, count: int, /, **kwargs: Any) -> Any:
+    if found.id not in gymnasium.registry:  # as in a new worker
+        with suppress(UsageError):  # the parent's own script registered it
+            find_registration(env_id)
+        gymnasium.registry.setdefault(found.id, found)
+    if str(found.entry_point).startswith("gymnasium.envs.mujoco") and find_spec("mujoco"):
+        _warn_once_for_mujoco()
+    if found.entry_point is None:
+        return gymnasium.make_vec(found, count, **kwargs)
+    # Batches reset before they step and check the data themselves, at far less cost.
+    return gymnasium.make(replace(found, order_enforce=False, disable_env_checker=True), **kwargs)
+
+
+def _warn_once_for_mujoco() -> None:
+    """It would repeat a warning for each environment, and leave a log in the working folder."""
+    import mujoco
+
+    if mujoco.get_mju_user_warning() is None:
+        mujoco.set_mju_user_warning(cache(partial(_LOG.warning, "MuJoCo: %s")))
 
 
 def _make(

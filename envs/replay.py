@@ -68,3 +68,8 @@ def pack(value: Any) -> NDArray[np.uint8]:
 
 def unpack(packed: NDArray[np.uint8]) -> Any:
     return json.loads(packed.tobytes())
+
+
+def later_seed(seed: int, steps: int) -> int:
+    """For a resumed run that must start new episodes, and should not meet its first ones again."""
+    return int(np.random.SeedSequence([seed, steps]).generate_state(1)[0])

@@ -133,7 +133,7 @@ def _choices(path: Path, space: Space, role: str) -> tuple[tuple[int, ...], tupl
 
 def _continuous_part(path: Path, box: spaces.Box, column: int) -> tuple[ActionPart, list[bool]]:
     whole = not np.issubdtype(box.dtype, np.floating)
-    largest = 2.0**53 if whole else float(np.finfo(box.dtype).max)
+    largest = 2.0**53 if whole else float(np.finfo(str(box.dtype)).max)
     low, high = (np.clip(b.astype(float).ravel(), -largest, largest) for b in (box.low, box.high))
     bounded = np.maximum(abs(low), abs(high)) < min(_NO_BOUND, largest)
     # The extra half on each side gives the bounds as wide a share as other whole numbers.

@@ -1,0 +1,192 @@
+"""A user's own vector environment, in any autoreset mode, as a batch."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector.utils import iterate
+from numpy.typing import NDArray
+
+from oppg.envs.batch import EnvBatch, Outcomes
+from oppg.envs.checks import Checks, info_numbers
+from oppg.envs.local import LocalBatch
+from oppg.envs.observations import ObservationError
+from oppg.envs.replay import later_seed, pack, unpack
+from oppg.envs.spaces import action_layout, layouts, observation_layout
+from oppg.errors import UsageError
+
+Vector = VectorEnv[Any, Any, Any]
+
+
+def vector_batch(env: Vector, name: str, masks: bool) -> EnvBatch:
+    try:
+        if type(env) is SyncVectorEnv:  # stepping its members is faster, and can be resumed
+            return LocalBatch(env.envs, name, *layouts(env.envs[0], masks), masks)
+        return VectorBatch(env, name, masks)
+    except BaseException:
+        env.close()
+        raise
+
+
+class VectorBatch(EnvBatch):
+    def __init__(self, env: Vector, name: str, masks: bool, backend: str = "vector") -> None:
+        self.backend, self._env = backend, env
+        self._mode = _autoreset_mode(env, name)
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self.restarting = np.zeros(env.num_envs, np.bool_)
+
+        base = env.unwrapped
+        self._has_members = isinstance(base, SyncVectorEnv | AsyncVectorEnv)
+        self.action_layout = action_layout(env.single_action_space)
+        counts = self.action_layout.counts if masks else ()
+        self._mask_method = _mask_method(env) if counts else None
+        masked = counts and (self._mask_method or "action_mask" in env.reset(seed=0)[1])
+        member = None
+        if isinstance(base, SyncVectorEnv | AsyncVectorEnv):
+            with base.env_fns[0]() as member:
+                if self._mode is AutoresetMode.SAME_STEP:
+                    _refuse_reused_buffer(member, name)
+        space = env.single_observation_space
+        layout = observation_layout(space, counts if masked else (), member)
+        self.observation_layout = layout
+        self.observations = np.zeros((env.num_envs, layout.size), layout.dtype)
+        self._checks = Checks(name, layout)
+        self._infos: list[tuple[int, dict[str, float]]] = []
+        self._seeds = [0] * env.num_envs
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self._seeds = [int(seed) for seed in seeds]
+        self._checks.steps = 0
+        self._infos = []
+        if self.restarting is not None:
+            self.restarting[:] = False
+        # Gymnasium's interface promises only that one number is taken.
+        seed: Any = self._seeds if self._has_members else self._seeds[0]
+        self._store(*self._env.reset(seed=seed))
+
+    def step(self, actions: NDArray[np.float32], outcomes: Outcomes, row: int) -> None:
+        self._checks.steps += 1
+        layout = self.action_layout
+        decoded = layout.nest([part.decode(actions) for part in layout.parts])
+        batch, rewards, terminated, truncated, infos = self._env.step(decoded)
+        self._checks.rewards(rewards, outcomes.rewards[row])
+        outcomes.terminated[row], outcomes.truncated[row] = terminated, truncated
+        ended = outcomes.terminated[row] | outcomes.truncated[row]
+        same_step = self._mode is AutoresetMode.SAME_STEP
+        self._store(batch, infos, final=None if same_step else ended)
+        finals = outcomes.next_observations[row]
+        finals[:] = self.observations
+        if self.restarting is not None:
+            self.restarting[:] = ended
+        if not np.count_nonzero(ended):
+            return
+
+        for index in np.flatnonzero(ended).tolist():
+            info = _member_info(infos, index)
+            if same_step:
+                if "final_obs" not in info:
+                    raise self._checks.fault(index, "an episode ended with no info['final_obs']")
+                final, info = info["final_obs"], info.get("final_info", {})
+                self._encode(index, final, finals, info.get("action_mask"), final=True)
+            self._infos.append((index, info_numbers(info)))
+        self._checks.observations(finals)
+        if self._mode is AutoresetMode.DISABLED:
+            self._store(*self._env.reset(options={"reset_mask": ended}), only=ended)
+
+    def drain_infos(self) -> list[tuple[int, dict[str, float]]]:
+        infos, self._infos = self._infos, []
+        return infos
+
+    def snapshot(self) -> list[dict[str, NDArray[Any]]]:
+        return [{"origin": pack([seed, self._checks.steps])} for seed in self._seeds]
+
+    def restore(self, snapshot: Sequence[dict[str, NDArray[Any]]]) -> NDArray[np.bool_]:
+        origins = [unpack(record["origin"]) for record in snapshot]
+        self.reset([later_seed(seed, steps) for seed, steps in origins])
+        self._checks.steps = origins[0][1]
+        return np.zeros(len(snapshot), np.bool_)
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _store(
+        self,
+        batch: Any,
+        infos: Mapping[str, Any],
+        final: NDArray[np.bool_] | None = None,
+        only: NDArray[np.bool_] | None = None,
+    ) -> None:
+        """A partial reset gives masks for `only` some, so the other rows stay as they are."""
+        layout, rows = self.observation_layout, self.observations
+        if layout.plain and type(batch) is np.ndarray and batch.shape == rows.shape:
+            np.copyto(rows, batch, where=True if only is None else only[:, None])
+        else:
+            members = list(iterate(self._env.observation_space, batch))
+            if len(members) != len(rows):
+                raise self._checks.fault(0, f"{len(members)} observations came, not {len(rows)}")
+            masks = self._mask_method() if self._mask_method else None
+            for index in range(len(rows)) if only is None else np.flatnonzero(only).tolist():
+                mask = None
+                if layout.masked:
+                    info = _member_info(infos, index)
+                    mask = info.get("action_mask") if masks is None else masks[index]
+                self._encode(index, members[index], rows, mask, final is not None and final[index])
+        self._checks.observations(rows)
+
+    def _encode(
+        self, index: int, observation: Any, rows: NDArray[Any], mask: Any, final: bool
+    ) -> None:
+        try:
+            self.observation_layout.encode(observation, rows[index], mask, final)
+        except ObservationError as error:
+            raise self._checks.fault(index, error) from None
+
+
+def _autoreset_mode(env: Vector, name: str) -> AutoresetMode:
+    try:
+        mode = AutoresetMode(env.metadata.get("autoreset_mode"))
+    except ValueError:
+        raise UsageError(
+            f"{name} does not say when it restarts. Set its metadata['autoreset_mode'] to one of "
+            "gymnasium.vector.AutoresetMode."
+        ) from None
+    # Only with shared memory does a partial reset cancel the reset that it has planned.
+    if mode is AutoresetMode.NEXT_STEP and type(env) is AsyncVectorEnv and env.shared_memory:
+        return AutoresetMode.DISABLED
+    return mode
+
+
+def _mask_method(env: Vector) -> Any:
+    base = env.unwrapped
+    for owner in env, base:
+        if hasattr(owner, "action_masks"):
+            return owner.action_masks
+    if isinstance(base, SyncVectorEnv | AsyncVectorEnv) and all(
+        base.call("has_wrapper_attr", "action_masks")
+    ):
+        return lambda: base.call("action_masks")
+    return None
+
+
+def _member_info(infos: Mapping[str, Any], index: int) -> dict[str, Any]:
+    """Gymnasium's `_key` says which members have `key`."""
+    info = {}
+    for key, values in infos.items():
+        if str(key).startswith("_") or (f"_{key}" in infos and not infos[f"_{key}"][index]):
+            continue
+        if isinstance(values, Mapping):
+            info[key] = _member_info(values, index)
+        elif isinstance(values, list | tuple) or np.ndim(values):
+            info[key] = values[index]
+    return info
+
+
+def _refuse_reused_buffer(member: Any, name: str) -> None:
+    first, second = (member.reset(seed=0)[0] for _ in range(2))
+    for part in observation_layout(member.observation_space).parts:
+        if np.shares_memory(np.asarray(part.find(first)), np.asarray(part.find(second))):
+            raise UsageError(
+                f"{name} reuses one array for every observation, so Gymnasium's same-step mode "
+                "overwrites each episode's last. Return a copy, or use another autoreset_mode."
+            )
