@@ -27,7 +27,7 @@ def reference(schema: type[Settings], composer: Composer) -> str:
             is_choice = get_origin(field.annotation) is Literal
             notes = [field.description, " | ".join(get_args(field.annotation)) if is_choice else ""]
             setting = f"{key}={shown}".replace('"', "")
-            lines.append(f"  {setting:32}{': '.join(filter(None, notes))}".rstrip())
+            lines.append(f"  {setting:31} {': '.join(filter(None, notes))}".rstrip())
     return "\n".join(lines) + "\n"
 
 
