@@ -2,6 +2,6 @@
 
 import sys
 
-from oppg.scripts.main import main
+from oppg.scripts.main import launch
 
-sys.exit(main())
+sys.exit(launch())

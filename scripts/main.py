@@ -2,10 +2,12 @@
 
 import argparse
 import errno
+import gc
 import importlib
 import logging
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from oppg.errors import Interrupted, OppgError, UsageError
 
@@ -13,9 +15,19 @@ from oppg.errors import Interrupted, OppgError, UsageError
 COMMANDS = {
     "train": "train an agent from rollouts",
     "evaluate": "play a trained policy",
+    "report": "compare the runs in a folder, in tables and figures",
     "exact": "iterate a pair of operators exactly, on a finite environment",
+    "validate": "hold a pair's sampled gradient against exact ground truth",
     "figures": "redraw the paper's figures",
 }
+
+
+def launch() -> int:
+    """As a process of its own. Most of what the collector would scan is libraries, for good."""
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -66,6 +78,11 @@ def _run(name: str, arguments: Sequence[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
 
     command = importlib.import_module(f"oppg.scripts.{name}")
+    if key := getattr(command, "POSITIONAL", None):  # a sweep's folders have = in their names
+        options.overrides = [
+            f"{key}={word}" if "=" not in word or Path(word).is_dir() else word
+            for word in options.overrides
+        ]
     composer = Composer(command.SCHEMA, options.config_name, options.config_dir)
     if options.help or options.show:
         from oppg.scripts import usage

@@ -1,13 +1,15 @@
 """Compiles a recording to machine code with AOTInductor, once for each machine."""
 
+import ctypes
 import hashlib
 import logging
 import os
 import platform
 import shutil
 import tempfile
+import warnings
+import weakref
 from collections.abc import Callable, Hashable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,29 +20,66 @@ from torch.utils import _pytree as pytree
 from oppg.agents.programs.recording import Recording, identity_of, tensors_in
 
 log = logging.getLogger(__name__)
-aten = torch.ops.aten
 
 
 def compiler_found() -> bool:
-    return (
-        shutil.which(os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++"))
-        is not None
-    )
+    usual = "clang++" if platform.system() == "Darwin" else "g++"
+    return shutil.which(os.environ.get("CXX", usual)) is not None
 
 
-def build(recording: Recording) -> Callable[[], Any] | None:
+def build(recording: Recording) -> Callable[[], None] | None:
     """None where it cannot be compiled."""
     library = _cache_folder() / f"{recording.fingerprint()}.so"
     if not library.exists():
-        log.info("Compiling a part of the training step; later runs will reuse it.")
-        _compile(recording, library)
-    runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1)
-    return partial(runner.run, recording.externals)
+        log.info("Compiling a part of the training step. Later runs will reuse it.")
+        try:
+            _compile(recording, library)
+        except Exception as error:  # a user's network may hold anything
+            log.warning("It is left uncompiled: %s", str(error).partition("\n")[0])
+            return None
+    return _Library(library, recording.externals)
+
+
+class _Library:
+    """Calls AOTInductor's C interface. Its Python binding would keep the GIL while it runs."""
+
+    def __init__(self, path: Path, tensors: list[Tensor]) -> None:
+        library, self._container = ctypes.CDLL(str(path)), ctypes.c_void_p()
+        create = library.AOTInductorModelContainerCreateWithDevice
+        _check(create(ctypes.byref(self._container), ctypes.c_size_t(1), b"cpu", None))
+        weakref.finalize(self, library.AOTInductorModelContainerDelete, self._container)
+        self._run = library.AOTInductorModelContainerRunSingleThreaded
+        self._tensors = tensors
+        self._handles = (ctypes.c_void_p * len(tensors))()
+        self._counts = ctypes.c_size_t(len(tensors)), ctypes.c_size_t(0)
+
+    def __call__(self) -> None:
+        # Each call consumes a new handle for each tensor.
+        capsules = torch._C._aoti.unsafe_alloc_void_ptrs_from_tensors(self._tensors)
+        self._handles[:] = [_pointer_in(capsule, None) for capsule in capsules]
+        inputs, outputs = self._counts
+        _check(
+            self._run(self._container, self._handles, inputs, self._handles, outputs, None, None)
+        )
+
+
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _check(status: int) -> None:
+    if status:
+        raise RuntimeError("A compiled training step failed. Run with compile=false to see why.")
 
 
 def _cache_folder() -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    machine = torch.__version__, torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
+    machine = (
+        torch.__version__,
+        sorted(torch.cpu.get_capabilities().items()),
+        torch.get_num_threads(),
+    )
     key = hashlib.sha256(repr(machine).encode() + Path(__file__).read_bytes()).hexdigest()
     return cache / "oppg" / key[:16]
 
@@ -50,30 +89,33 @@ def _compile(recording: Recording, library: Path) -> None:
     from torch.fx.experimental.proxy_tensor import make_fx
 
     def repeat(*externals: Tensor) -> tuple[()]:
-        standing_for: dict[Hashable, Tensor] = dict(
-            zip(map(identity_of, recording.externals), externals, strict=True)
-        )
-        for op, args, kwargs, result in recording.operations:
-            args, kwargs = pytree.tree_map_only(
-                Tensor, lambda tensor: standing_for[identity_of(tensor)], (args, kwargs)
+        traced: dict[Hashable, Tensor] = {}
+
+        def note(recorded: Any, made: Any) -> None:
+            traced.update(
+                zip(map(identity_of, tensors_in(recorded)), tensors_in(made), strict=True)
             )
-            made = _FASTER.get(op, op)(*args, **kwargs)
-            standing_for.update(
-                zip(map(identity_of, tensors_in(result)), tensors_in(made), strict=True)
-            )
+
+        note(recording.externals, externals)
+        for op, *arguments, result in recording.operations:
+            args, kwargs = pytree.tree_map_only(Tensor, lambda t: traced[identity_of(t)], arguments)
+            note(result, op(*args, **kwargs))
         return ()
 
     examples = tuple(
-        torch.empty_strided(t.shape, t.stride(), dtype=t.dtype) for t in recording.externals
+        torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)
+        for tensor in recording.externals
     )
-    graph = make_fx(repeat, tracing_mode="fake")(*examples)
     library.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=library.parent) as scratch, torch.no_grad():
-        options = {"aot_inductor.output_path": str(Path(scratch, library.name))}
-        built = aot_compile(graph, examples, options=options)
-        Path(str(built)).replace(library)
-
-
-_FASTER: dict[Any, Callable[..., Tensor]] = {
-    aten.tanh.default: lambda x: 2 * torch.sigmoid(2 * x) - 1,
-}
+    with (
+        tempfile.TemporaryDirectory(dir=library.parent) as scratch,
+        torch.no_grad(),
+        warnings.catch_warnings(action="ignore", category=FutureWarning),  # torch's, about itself
+    ):
+        graph = make_fx(repeat, tracing_mode="fake")(*examples)
+        options = {
+            "aot_inductor.output_path": str(Path(scratch, library.name)),
+            "cpp.vec_isa_ok": True,
+            "cpp.enable_floating_point_contract_flag": "fast",
+        }
+        Path(str(aot_compile(graph, examples, options=options))).replace(library)

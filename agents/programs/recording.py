@@ -14,11 +14,28 @@ from torch.utils._python_dispatch import TorchDispatchMode
 aten = torch.ops.aten
 
 
+def _tanh(x: Tensor) -> Tensor | None:
+    # On a CPU, torch's sigmoid is over three times as fast as its tanh.
+    return 2 * torch.sigmoid(2 * x) - 1 if x.is_cpu and x.numel() > 1024 else None
+
+
+# What is recorded in an operation's place, unless it gives None.
+_REWRITES: dict[Any, Callable[..., Tensor | None]] = {
+    aten.lift_fresh.default: torch.clone,  # a literal: every repeat starts from its first value
+    aten.tanh.default: _tanh,
+    aten.pow.Tensor_Scalar: lambda x, power: x * x if power == 2 else None,
+}
+
+
 class Operation(NamedTuple):
     op: Any  # an overload of torch.ops.aten
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     result: Any
+
+    @property
+    def name(self) -> str:
+        return str(self.op.overloadpacket.__name__)
 
     @property
     def inputs(self) -> list[Tensor]:
@@ -78,8 +95,10 @@ class Recorder(TorchDispatchMode):
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if op is aten.lift_fresh.default:
-            op = aten.clone.default  # a literal tensor: every repeat starts from its first value
+        if op in _REWRITES:
+            with self:
+                if (rewritten := _REWRITES[op](*args, **(kwargs or {}))) is not None:
+                    return rewritten
         operation = Operation(op, args, kwargs or {}, None)
         for tensor in operation.mutated:
             if memory_of(tensor) not in self._made:

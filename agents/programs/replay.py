@@ -1,10 +1,11 @@
 """Repeats a recording with torch's own kernels, writing into the tensors that it first made.
 
 As no tensor is made anew, views, constants, autograd and the modules' Python all drop out. This
-needs no compiler, and gives what the plain code gives.
+needs no compiler, and gives what the plain code gives, to rounding.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -13,8 +14,9 @@ from torch import Tensor
 
 from oppg.agents.programs.recording import Operation, Recording, memory_of, tensors_in
 
-# Where torch keeps its direct Python bindings, which take half the time of `torch.ops`.
-_BINDINGS = torch._C._VariableFunctions, torch._C._nn
+# These read only their argument's shape.
+_FILLS = "ones_like", "zeros_like", "full_like", "new_zeros", "new_ones", "new_full"
+_ARITHMETIC = "add", "sub", "mul", "div", "eq", "ne", "lt", "le", "gt", "ge"
 
 
 def replay(recording: Recording) -> Callable[[], None]:
@@ -22,12 +24,13 @@ def replay(recording: Recording) -> Callable[[], None]:
     varying.update(memory_of(t) for operation in recording.operations for t in operation.mutated)
     calls = []
     for operation in recording.operations:
-        results = tensors_in(operation.result)
         if operation.is_view or torch.Tag.inplace_view in operation.op.tags:
             continue
-        if any(memory_of(tensor) in varying for tensor in operation.inputs + results):
+        results = tensors_in(operation.result)
+        inputs = [] if operation.name in _FILLS else operation.inputs
+        if any(memory_of(tensor) in varying for tensor in inputs + results):
             varying.update(memory_of(tensor) for tensor in results)
-            calls.append(_call(_with_tensor_operands(operation)))
+            calls.append(_call(operation))
 
     def run() -> None:
         with torch.inference_mode():
@@ -39,41 +42,33 @@ def replay(recording: Recording) -> Callable[[], None]:
 
 def _call(operation: Operation) -> Callable[[], Any]:
     op, args, kwargs, result = operation
-    name = op.overloadpacket.__name__
+    name = operation.name
     if operation.mutated:
-        method = getattr(Tensor, name, op) if name.endswith("_") else op
-        return partial(method, *args, **kwargs)
+        return partial(getattr(Tensor, name, op) if name.endswith("_") else op, *args, **kwargs)
     if name in ("clone", "_to_copy"):
         return partial(result.copy_, args[0])
-    for bindings in _BINDINGS:
-        for key in "out", "grad_input":
-            if hasattr(bindings, name) and isinstance(result, Tensor):
-                direct = partial(getattr(bindings, name), *args, **kwargs, **{key: result})
-                try:
-                    direct()
-                except TypeError:
-                    continue  # the binding has no form that writes into a given tensor
-                return direct
+    if name in (*_ARITHMETIC, "rsub") and _is_float_with_number(*args[:2]):
+        # Wrapped once, where torch would wrap and cast the number on each call.
+        args = args[0], torch.tensor(args[1], dtype=args[0].dtype), *args[2:]
+        if name == "rsub" and len(args) == 2 and not kwargs:
+            name, args = "sub", args[::-1]
+    if isinstance(result, Tensor):
+        # torch's direct bindings take half the time of `torch.ops`, but not all can write in place.
+        forms = (torch, "out"), (torch.ops.aten, "out"), (torch.ops.aten, "grad_input")
+        for namespace, keyword in forms:
+            with suppress(TypeError, RuntimeError, AttributeError):
+                call = partial(getattr(namespace, name), *args, **kwargs, **{keyword: result})
+                call()
+                return call
     targets = tensors_in(result)
 
     def compute_and_copy() -> None:
-        computed = op(*args, **kwargs)
-        values = [computed] if isinstance(computed, Tensor) else tensors_in(computed)
-        for target, value in zip(targets, values, strict=True):
+        for target, value in zip(targets, tensors_in(op(*operation.args, **kwargs)), strict=True):
             target.copy_(value)
 
     return compute_and_copy
 
 
-def _with_tensor_operands(operation: Operation) -> Operation:
-    """Wraps a Python number once, where torch would wrap and cast it on each call."""
-    op, args, _, result = operation
-    if not (isinstance(result, Tensor) and result.is_floating_point()):
-        return operation
-    wrapped = [
-        torch.tensor(value, dtype=result.dtype)
-        if isinstance(value, int | float) and isinstance(argument.type, torch.TensorType)
-        else value
-        for value, argument in zip(args, op._schema.arguments, strict=False)
-    ]
-    return operation._replace(args=tuple(wrapped))
+def _is_float_with_number(first: Any, second: Any) -> bool:
+    is_float = isinstance(first, Tensor) and first.is_floating_point()
+    return is_float and isinstance(second, int | float)

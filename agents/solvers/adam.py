@@ -9,7 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from oppg.agents.operators.records import Record, Scalar
+from oppg.agents.networks.layers import joined
+from oppg.agents.operators.records import Record
 from oppg.agents.programs.program import Program, Runtime
 
 DECAYS = 0.9, 0.999
@@ -21,9 +22,9 @@ Objective = Callable[..., tuple[Tensor, Tensor]]
 
 @dataclass(frozen=True)
 class AdamSettings:
-    learning_rate: Scalar
-    max_grad_norm: Scalar | None = None
-    max_kl: Scalar | None = None  # a seed that moves further takes no more steps on this batch
+    learning_rate: Tensor
+    max_grad_norm: Tensor | None = None
+    max_kl: Tensor | None = None  # a seed that moves further takes no more steps on this batch
 
 
 class Adam:
@@ -44,13 +45,16 @@ class Adam:
             for child, flat in population.parameters.items()
             if child in children
         }
-        # Running means of the gradient and its square, and of 1, which corrects their bias.
         self.state = {
-            f"{child}.{power}": torch.zeros_like(flat)
+            f"{child}.{moment}": torch.zeros_like(flat)
             for child, flat in self._parameters.items()
-            for power in (1, 2)
-        } | {f"seen.{power}": self._for_each_seed() for power in (1, 2)}
-        self._going = self._for_each_seed()
+            for moment in ("mean", "square")
+        }
+        self._rates = 1 - torch.tensor(DECAYS, dtype=torch.float64).expand(population.size, -1)
+        self._rates = self._rates.to(population.device, torch.float32)
+        # The same running means taken of 1, which correct their bias. Not 0, to avoid 0 / 0.
+        self.state["seen"] = torch.full_like(self._rates, 1e-30)
+        self._going = torch.ones(population.size, 1, device=population.device)
         self._cursor = torch.zeros(1, dtype=torch.int64, device=population.device)
         self._rows: Tensor | None = None
         self._step = Program(runtime, self._take_step)
@@ -91,29 +95,26 @@ class Adam:
         return self._objective(*(r.map(lambda x: x.index_select(0, rows)) for r in records))
 
     def _clipped(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
-        if self._settings.max_grad_norm is None:
+        limit = self._settings.max_grad_norm
+        if limit is None:
             return gradients
-        first, *rest = (gradient.square().sum(-1, keepdim=True) for gradient in gradients)
-        shrink = (self._settings.max_grad_norm / (sum(rest, first).sqrt() + 1e-6)).clamp(max=1)
+        norm = torch.linalg.vector_norm(joined(list(gradients)), dim=-1, keepdim=True)
+        shrink = limit / torch.maximum(norm, limit)
         return [gradient * shrink for gradient in gradients]
 
     def _apply(self, gradients: Sequence[Tensor], moved: Tensor) -> None:
-        going = self._going
+        rates, size = self._rates, -self._settings.learning_rate
         if self._settings.max_kl is not None:
-            going.mul_(moved.unsqueeze(-1) <= self._settings.max_kl)
-        rate, square_rate = (going * (1 - decay) for decay in DECAYS)
-        seen, square_seen = self.state["seen.1"], self.state["seen.2"]
-        seen.add_(rate * (1 - seen))
-        square_seen.add_(square_rate * (1 - square_seen))
+            self._going.masked_fill_(moved.unsqueeze(-1) > self._settings.max_kl, 0)
+            rates, size = rates * self._going, size * self._going
+        self.state["seen"].lerp_(torch.ones_like(rates), rates)
+        (rate, square_rate), (seen, square_seen) = (
+            rates.split(1, -1),
+            self.state["seen"].split(1, -1),
+        )
         root = square_seen.sqrt()
-        # Where no step has been taken yet, these keep 0 / 0 at 0.
-        size = going * self._settings.learning_rate * root / seen.clamp(min=1e-12)
-        epsilon = EPSILON * root.clamp(min=1e-12)
+        size, epsilon = size * root / seen, EPSILON * root
         for (child, flat), gradient in zip(self._parameters.items(), gradients, strict=True):
-            mean, square = self.state[f"{child}.1"], self.state[f"{child}.2"]
-            mean.add_(rate * (gradient - mean))
-            square.add_(square_rate * (gradient.square() - square))
-            flat.sub_(size * mean / (square.sqrt() + epsilon))
-
-    def _for_each_seed(self) -> Tensor:
-        return torch.zeros(self._population.size, 1, device=self._population.device)
+            mean = self.state[f"{child}.mean"].lerp_(gradient, rate)
+            square = self.state[f"{child}.square"].lerp_(gradient * gradient, square_rate)
+            flat.addcdiv_(size * mean, square.sqrt() + epsilon)
