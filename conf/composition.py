@@ -24,7 +24,7 @@ from oppg.conf.schema import fields_of
 from oppg.errors import UsageError
 
 # Their values are paths, which may hold what Hydra's grammar would take for syntax.
-_PATH_KEYS = "out", "run", "resume", "init"
+_PATH_KEYS = "out", "run", "resume", "init", "folder", "video"
 
 
 @dataclass(frozen=True)

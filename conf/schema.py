@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, ValidationError, model_validator
 from pydantic.fields import FieldInfo
 
+from oppg.agents.analysis.validation.settings import ValidationSettings
 from oppg.agents.exact.settings import ExactSettings
 from oppg.agents.runs.settings import TrainingSettings
 from oppg.agents.settings import AnyCase, Count, Natural, Settings
@@ -50,6 +51,16 @@ class ExactConfig(ExactSettings, PairConfig):
         return {key: value for key, value in values.items() if key not in FOR_ROLLOUTS}
 
 
+FOR_RUNS = TrainingSettings.model_fields.keys() - ValidationSettings.model_fields.keys()
+
+
+class ValidateConfig(ValidationSettings, PairConfig):
+    @model_validator(mode="before")
+    @classmethod
+    def _without_run_settings(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in values.items() if key not in FOR_RUNS}
+
+
 class FiguresConfig(Settings):
     out: str = Field("figures", description="the folder to draw into")
     iterations: Count = 30
@@ -63,6 +74,15 @@ class EvaluateConfig(Settings):
     best: bool = Field(False, description="the best policy that evaluation kept, not the last")
     max_steps: Count | None = Field(None, description="null follows evaluation.max_steps")
     env: dict[str, Any] = Field(default_factory=dict, description="changes, as env.kwargs.size=9")
+
+
+class ReportConfig(Settings):
+    folder: str = Field(description="where to look for runs; folder= may be left out")
+    thresholds: dict[str, float] = Field(default_factory=dict, description="a return for each task")
+    ranges: dict[str, tuple[float, float]] = Field(
+        default_factory=dict, description="for each task, the returns that score 0 and 1"
+    )
+    out: str | None = Field(None, description="the folder to write; by default the same")
 
 
 def fields_of(schema: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:

@@ -56,6 +56,11 @@ class RunFolder:
         return self.path / "error.txt"
 
     @property
+    def job_file(self) -> Path:
+        """Marks a sweep's job from before it starts, and holds the cause if it failed."""
+        return self.path / ".job"
+
+    @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
@@ -66,7 +71,7 @@ class RunFolder:
         if not self.config_file.is_file():
             raise UsageError(f"{self.path} is not a run: it has no {self.config_file.name}.")
         try:
-            config = yaml.safe_load(self.config_file.read_bytes())
+            config = yaml.load(self.config_file.read_bytes(), yaml.CSafeLoader)
         except yaml.YAMLError as error:
             raise UsageError(f"{self.config_file} is not valid YAML: {error}") from None
         if not isinstance(config, dict):
