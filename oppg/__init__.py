@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from oppg.api import load, train
+    from oppg.api import load, train, validate
 
-__all__ = ["load", "train"]
+__all__ = ["load", "train", "validate"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""The Python interface: `oppg.train` and `oppg.load`."""
+"""The Python interface: `oppg.train`, `oppg.load` and `oppg.validate`."""
 
 from __future__ import annotations
 
@@ -9,10 +9,16 @@ from typing import TYPE_CHECKING, Any
 from oppg.agents.runs.saved_policy import SavedPolicy
 
 if TYPE_CHECKING:
+    from oppg.agents.analysis.validation.report import Report
     from oppg.agents.networks.encoders import CustomEncoder
     from oppg.agents.operators import ImprovementTarget, ProjectionLoss
     from oppg.agents.runs.training import Run
     from oppg.agents.sampled.loop import Iteration
+    from oppg.conf.schema import Schema
+
+    Env = str | Callable[..., Any] | Mapping[str, Any] | None
+    Target = str | ImprovementTarget | Mapping[str, Any] | None
+    Projection = str | ProjectionLoss | Mapping[str, Any] | None
 
 Callback = Callable[[dict[str, float]], bool | None]
 
@@ -25,10 +31,10 @@ def load(
 
 
 def train(
-    env: str | Callable[..., Any] | Mapping[str, Any] | None = None,
+    env: Env = None,
     agent: str | None = None,
-    target: str | ImprovementTarget | Mapping[str, Any] | None = None,
-    projection: str | ProjectionLoss | Mapping[str, Any] | None = None,
+    target: Target = None,
+    projection: Projection = None,
     *,
     encoder: CustomEncoder | None = None,
     callback: Callback | None = None,
@@ -42,15 +48,62 @@ def train(
     the command line, nested as `update={"epochs": 4}`. With `seeds`, the result's `seeds` holds
     each one's run. `callback` is given each iteration's metrics, and returns True to stop.
     """
+    from oppg.agents.runs import training
+    from oppg.conf.objects import described
+    from oppg.conf.schema import TrainConfig
+    from oppg.scripts.train import plan
+
+    if encoder is not None:
+        settings["network.encoder"] = described(encoder)
+    config = _config(TrainConfig, "train", env, agent, target, projection, config_dir, settings)
+    watchers = [lambda _: _observer(callback)] if callback else []
+    return training.train(plan(config, encoder, watchers))
+
+
+def validate(
+    env: Env = None,
+    agent: str | None = None,
+    target: Target = None,
+    projection: Projection = None,
+    *,
+    config_dir: str | PathLike[str] | None = None,
+    **settings: Any,
+) -> Report:
+    """Does what `oppg validate` does, with arguments as for `train`. It writes only given `out`.
+
+    Print the result for its tables, or test its `passed`.
+    """
+    from oppg.conf.schema import ValidateConfig
+    from oppg.scripts import validate as command
+
+    command.refuse_run_settings(settings)
+    config = _config(
+        ValidateConfig, "validate", env, agent, target, projection, config_dir, settings
+    )
+    report = command.examine(config)
+    if config.out:
+        command.write(config, report)
+    return report
+
+
+def _config(
+    schema: type[Schema],
+    command: str,
+    env: Env,
+    agent: str | None,
+    target: Target,
+    projection: Projection,
+    config_dir: str | PathLike[str] | None,
+    settings: Mapping[str, Any],
+) -> Schema:
     from torch import nn
 
-    from oppg.agents.runs import training
     from oppg.conf.composition import Composer, put
     from oppg.conf.objects import described
-    from oppg.conf.schema import TrainConfig, validated
-    from oppg.scripts import train as command
+    from oppg.conf.schema import validated
+    from oppg.scripts.train import resumed
 
-    composer = Composer(TrainConfig, "train", [fspath(config_dir)] if config_dir else [])
+    composer = Composer(schema, command, [fspath(config_dir)] if config_dir else [])
     pair = {"target": target, "projection": projection}
     objects = {role: given for role, given in pair.items() if isinstance(given, nn.Module)}
     choices = {
@@ -62,11 +115,9 @@ def train(
         choices["env"] = env
     elif env is not None:
         changes["env"] = env if isinstance(env, Mapping) else {"id": env}
-    if encoder is not None:
-        changes["network.encoder"] = described(encoder)
 
     if changes.get("resume"):
-        values = command.resumed(changes)
+        values = resumed(changes)
     else:
         early: dict[str, Any] = described(objects)
         for key in [key for key in changes if key.partition(".")[0] in pair]:
@@ -78,8 +129,7 @@ def train(
             )
         for key, value in changes.items():
             put(values, key, value)
-    watchers = [lambda _: _observer(callback)] if callback else []
-    return training.train(command.plan(validated(TrainConfig, values | objects), encoder, watchers))
+    return validated(schema, values | objects)
 
 
 def _observer(callback: Callback) -> Callable[[Iteration], None]:

@@ -1,0 +1,1 @@
+"""Holds a pair's sampled gradient against exact ground truth."""

@@ -1,0 +1,209 @@
+"""The sampled side: training's own learner, with tables for networks and no step taken.
+
+Steps of one environment are correlated, so the unit of evidence is a replicate: one seed of the
+learner, with its own environments, action noise and batches.
+
+Shapes: R replicates, S states, A actions.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium.spaces import Discrete
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from oppg.agents.analysis.validation.intervals import Comparison, compare
+from oppg.agents.analysis.validation.subject import Subject
+from oppg.agents.networks.architecture import Architecture
+from oppg.agents.networks.critics import MOST_LISTED, DrawnAdvantages
+from oppg.agents.networks.trunk import Inputs
+from oppg.agents.programs.population import of_seed
+from oppg.agents.sampled.collector import Rollout
+from oppg.agents.sampled.learner import Learner
+from oppg.agents.sampled.settings import LearningSettings
+from oppg.envs.actions import ActionLayout
+from oppg.envs.compiled.batch import CompiledBatch
+from oppg.envs.compiled.finite import own_model
+from oppg.envs.compiled.task import NO_LIMIT
+from oppg.envs.finite.environment import FiniteEnv
+from oppg.envs.finite.model import FiniteModel, Floats
+from oppg.envs.making import make_batch
+from oppg.envs.spaces import observation_layout
+from oppg.errors import UsageError
+
+REPLICATES = 64
+_LESSONS = 32  # the rollouts that a learnt critic is fitted to
+
+
+class CriticTable(NamedTuple):
+    v: Floats  # [S]
+    q: Floats  # [S, A], of which only the differences within a state count
+
+
+class Sampler:
+    """Plays π, and adds up the loss's gradient at each of `points`, which are logits."""
+
+    def __init__(
+        self, subject: Subject, settings: LearningSettings, points: list[Floats], stream: int
+    ) -> None:
+        """The critic starts exact. Samplers of different streams are independent."""
+        self._seeds = np.random.default_rng([subject.settings.seed, stream])
+        model = subject.model
+        self._subject, self._points = subject, points
+        self._shape = model.states, model.actions + 1  # the last column is the critic's V
+        settings = changed(
+            settings,
+            advantage={"floor": subject.floor, "scale": "none"},
+            critic={"normalise": False},
+            network=Architecture(hidden=()),
+            schedule={},
+        )
+        self._learner = learner = Learner(
+            replace(subject.method, encoder=lambda shapes: _Lookup(*self._shape)),
+            settings,
+            _showing_states(model, REPLICATES * settings.rollout.num_envs),
+            self._seeds.integers(2**63, size=REPLICATES).tolist(),
+        )
+        if isinstance(learner.agent.critic.advantages, DrawnAdvantages):
+            raise UsageError(
+                f"This pair needs Q at every action to be validated, and {subject.problem.name} "
+                f"has more than {MOST_LISTED}. Use another environment."
+            )
+        self.use_critic(CriticTable(subject.solution.values.v, subject.solution.values.q))
+        self._sums = np.zeros((len(points), REPLICATES, model.states, model.actions))
+        self._rollouts = 0
+
+    @property
+    def steps(self) -> int:
+        return self._rollouts * REPLICATES * self._learner.settings.rollout_steps
+
+    def compared(self, miss: float) -> list[Comparison]:
+        """The mean so far beside the exact gradient, at each point."""
+        subject, even = self._subject, self._learner.settings.state_weighting == "even"
+        found = [
+            compare(sums / self._rollouts, subject.expected_gradient(z, even), miss)
+            for sums, z in zip(self._sums, self._points, strict=True)
+        ]
+        if subject.unseen_share(self.steps) > subject.settings.tolerance / 4:
+            return [each._replace(margin=math.inf) for each in found]
+        return found
+
+    def play(self) -> None:
+        learner, population = self._learner, self._learner.population
+        weights = population.parameters["policy"]
+        for rollout in self.rollouts():
+            batch = learner.critic.estimate(rollout)
+            held = {name: buffer.clone() for name, buffer in population.buffers.items()}
+            improved = learner.policy.improve(batch)
+            for total, z in zip(self._sums, self._points, strict=True):
+                self._logits(weights.detach())[:] = torch.from_numpy(z)
+                loss, _ = population.map(learner.policy.objective, batch, improved)
+                total += self._logits(torch.autograd.grad(loss.sum(), weights)[0]).numpy()
+            for name, buffer in held.items():  # an operator's learnt state stays as it began
+                population.buffers[name].copy_(buffer)
+            self._rollouts += 1
+
+    def rollouts(self) -> Iterator[Rollout]:
+        """One play from a reset. As in training, episodes go on across the rollouts' ends."""
+        collector, subject = self._learner.collector, self._subject
+        collector.reset(self._seeds.integers(2**63, size=len(collector.tally.age)).tolist())
+        weights = self._learner.population.parameters["policy"].detach()
+        for _ in range(subject.play_length // self._learner.settings.rollout.length):
+            self._logits(weights)[:] = torch.from_numpy(subject.logits)
+            collector.collect()
+            yield collector.rollout
+
+    def _logits(self, weights: Tensor) -> Tensor:
+        """The lookup table, which comes first among the policy's weights, as a view [R, S, A]."""
+        states, width = self._shape
+        return weights[:, : states * width].unflatten(1, self._shape)[..., :-1]
+
+    def use_critic(self, critic: CriticTable) -> None:
+        """Each head just picks its columns of a table."""
+        picks = torch.eye(self._shape[1])
+        weights = {
+            "policy.head.weight": picks[:-1],
+            "critic.head.weight": picks[-1:],
+            "critic.advantages.head.weight": picks[:-1],
+            "critic.trunk.encoder.custom.table": torch.tensor(np.c_[critic.q, critic.v]),
+        }
+        for replicate in range(REPLICATES):
+            for name, tensor in self._learner.population.state(replicate).items():
+                if name in weights:
+                    tensor.copy_(weights[name])
+
+
+def learnt_critic(subject: Subject, sampler: Sampler) -> CriticTable:
+    """Training's critic, on the environment's own observations, after it has watched π a while."""
+    model, settings = subject.model, subject.settings
+    assert model.observations is not None
+    seen = torch.from_numpy(model.observations)
+    # Apart from the policy, which is a table here and does not learn.
+    settings = changed(
+        settings, update={"joint": False}, network={"shared": False, "memory": 0}, schedule={}
+    )
+    spec = replace(subject.problem.env, backend="gymnasium")
+    with make_batch(spec, settings.rollout.num_envs) as envs:
+        pupil = Learner(subject.method, settings, envs, [subject.settings.seed])
+
+    # Every rollout of a play teaches alike, so that early and late states are both covered.
+    each = math.ceil(_LESSONS * settings.rollout.length / subject.play_length)
+    lessons = [
+        of_seed(rollout, replicate).map(lambda tensor: tensor.unsqueeze(0).clone())
+        for rollout in sampler.rollouts()
+        for replicate in range(each)
+    ]
+    for place in np.random.default_rng(subject.settings.seed).permutation(len(lessons)):
+        lesson = lessons[place]
+        lesson = lesson.replace(
+            observations=seen[lesson.observations[..., 0].long()],
+            next_observations=seen[lesson.next_observations[..., 0].long()],
+        )
+        pytree.tree_map(Tensor.copy_, pupil.collector.rollout, lesson)
+        with pupil.critic.learning(pupil.shuffle(), pupil.critic.estimate(pupil.collector.rollout)):
+            pass
+
+    def answers() -> tuple[Tensor, Tensor]:
+        critic = pupil.agent.critic
+        features = critic.trunk(Inputs(seen))
+        actions = torch.arange(model.actions).expand(model.states, -1)
+        if critic.advantages is None:
+            return critic.value(features), torch.zeros(actions.shape)
+        return critic.value(features), critic.advantage(features, actions.unsqueeze(-1))
+
+    with torch.no_grad():
+        return CriticTable(*(x[0].double().numpy() for x in pupil.population.map(answers)))
+
+
+def changed(settings: LearningSettings, **changes: Any) -> LearningSettings:
+    """A mapping with entries changes that group's keys. Any other value is taken whole."""
+    groups = {
+        name: getattr(settings, name).model_copy(update=change)
+        for name, change in changes.items()
+        if isinstance(change, dict) and change
+    }
+    return settings.model_copy(update=changes | groups)
+
+
+def _showing_states(model: FiniteModel, count: int) -> CompiledBatch:
+    """An exact critic must see the state, which the environment itself may hide."""
+    masked = () if model.mask is None else (model.actions,)
+    layouts = observation_layout(Discrete(model.states), masked), ActionLayout((model.actions,), ())
+    task = own_model(FiniteEnv(model), layouts[0])
+    return CompiledBatch(task._replace(limit=model.time_limit or NO_LIMIT), layouts, count)
+
+
+class _Lookup(nn.Module):
+    """An encoder whose features are a row of a table."""
+
+    def __init__(self, states: int, width: int) -> None:
+        super().__init__()
+        self.table = nn.Parameter(torch.zeros(states, width))
+
+    def forward(self, parts: dict[str, Tensor]) -> Tensor:
+        return self.table.gather(0, parts["observation"].long().expand(-1, self.table.shape[-1]))

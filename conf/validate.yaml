@@ -1,0 +1,4 @@
+# What is validated is what trains.
+defaults:
+  - train
+  - _self_
