@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from oppg.agents.settings import AnyCase, Count, Natural, Settings
+from oppg.agents.settings import AnyCase, Count, Natural, Positive, Settings
 
 
 class Architecture(Settings):
@@ -12,6 +12,7 @@ class Architecture(Settings):
     activation: Annotated[Literal["relu", "tanh", "elu", "silu"], AnyCase] = "relu"
     memory: Natural = Field(0, description="the size of a GRU after the hidden layers; 0 for none")
     encoder: str = Field("auto", description="auto, flatten, or your class as module.Name")
+    initial_std: Positive = Field(0.5, description="of continuous actions, whose bounds are ±1")
     shared: bool = Field(False, description="whether the critic uses the policy's trunk")
 
     @field_validator("memory", mode="before")

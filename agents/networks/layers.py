@@ -20,6 +20,13 @@ def linear(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
     return layer
 
 
+def hidden_layer(inputs: int, outputs: int) -> nn.Linear:
+    layer = linear(inputs, outputs)
+    # With no bias, a constant observation, which is normalised to 0, would leave ReLUs dead.
+    nn.init.uniform_(layer.bias, -0.1, 0.1)
+    return layer
+
+
 def one_hot(indices: Tensor, count: int) -> Tensor:
     """Unlike torch's own, this never reads the indices back to check them."""
     choices = torch.arange(count, device=indices.device, dtype=torch.float32)

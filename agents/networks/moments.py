@@ -14,7 +14,7 @@ def mean_of(values: Tensor, valid: Tensor | None) -> Tensor:
 class RunningMoments(nn.Module):
     """Of everything observed so far. Before that, the spread and its inverse are both 0.
 
-    So an untrained policy is uniform and an untrained critic says 0, whatever the task's units.
+    So an untrained policy ignores its input and an untrained critic says 0, in any units.
     """
 
     count: Tensor

@@ -26,6 +26,8 @@ from oppg.envs.observations import ObservationLayout
 class Policy(nn.Module):
     """A categorical for each choice and a Gaussian for the numbers, all independent."""
 
+    _bounds: Tensor
+
     def __init__(
         self,
         observations: ObservationLayout,
@@ -41,7 +43,10 @@ class Policy(nn.Module):
         self._masked = observations.masked
         self.trunk = Trunk(observations, architecture, encoder)
         self.head = linear(self.trunk.width, self._choices + self._numbers, gain=0.01)
-        self.log_std = nn.Parameter(torch.zeros(self._numbers)) if self._numbers else None
+        log_std = torch.full((self._numbers,), math.log(architecture.initial_std))
+        self.log_std = nn.Parameter(log_std) if self._numbers else None
+        bounds = [1.0 if bounded else math.inf for bounded in actions.bounded]
+        self.register_buffer("_bounds", torch.tensor(bounds), persistent=False)
 
     @property
     def output_size(self) -> int:
@@ -66,6 +71,15 @@ class Policy(nn.Module):
         if self._numbers:
             parts.append(Gaussian(*pieces[len(counts) :]))
         return parts[0] if len(parts) == 1 else Product(parts)
+
+    def overshoot(self, distribution: Distribution) -> Tensor:
+        """The squared distance of the means beyond their bounds, [B].
+
+        Out there every draw is clipped to one action, and no reward can lead the mean back.
+        """
+        gaussian = distribution.parts[-1] if isinstance(distribution, Product) else distribution
+        assert isinstance(gaussian, Gaussian)
+        return (gaussian.mean.abs() - self._bounds).relu().square().sum(-1)
 
     def noise(self, rng: np.random.Generator | None, *shape: int) -> NDArray[Any]:
         """What turns distributions into draws; with no generator, into their likeliest actions."""

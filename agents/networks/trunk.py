@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from oppg.agents.networks.architecture import Architecture
 from oppg.agents.networks.encoders import CustomEncoder, Encoder
-from oppg.agents.networks.layers import ACTIVATIONS, GatedMemory, linear
+from oppg.agents.networks.layers import ACTIVATIONS, GatedMemory, hidden_layer
 from oppg.agents.operators.records import Record
 from oppg.envs.observations import ObservationLayout
 
@@ -32,7 +32,9 @@ class Trunk(nn.Module):
             self.width: int = self.encoder(torch.zeros(1, layout.size)).shape[-1]
         self.layers = nn.Sequential()
         for size in architecture.hidden:
-            self.layers.extend([linear(self.width, size), ACTIVATIONS[architecture.activation]()])
+            self.layers.extend(
+                [hidden_layer(self.width, size), ACTIVATIONS[architecture.activation]()]
+            )
             self.width = size
         self.memory_size = architecture.memory
         self.memory = GatedMemory(self.width, self.memory_size) if self.memory_size else None

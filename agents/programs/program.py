@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Generic, Literal, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from oppg.agents.programs.native import build
@@ -59,7 +59,10 @@ class Program(Generic[Result]):
 
     def _record(self, args: tuple[Any, ...]) -> None:
         recorder = Recorder()
-        state = _python_state(self._runtime.population.module)
+        state = [
+            (vars(part), _plain_values(vars(part)))
+            for part in self._runtime.population.module.modules()
+        ]
         result = recorder.watch(partial(self._function, *args))
         with torch.no_grad():
             self._result: Result = pytree.tree_map_only(Tensor, _room_for, result)
@@ -67,10 +70,12 @@ class Program(Generic[Result]):
                 recorder.watch(lambda: pytree.tree_map(Tensor.copy_, self._result, result))
             recorder.undo()
         for attributes, before in state:
-            for name, value in before.items():
-                if attributes[name] != value:
-                    recorder.obstacle = f"the attribute {name} changes between calls"
-                    attributes[name] = value
+            after = _plain_values(attributes)
+            if changed := [name for name in after if _differs(before.get(name), after[name])]:
+                recorder.obstacle = f"the attribute {changed[0]} changes between calls"
+                for name in changed:
+                    del attributes[name]
+                attributes.update(before)
         if recorder.obstacle:
             log.warning("Running as plain PyTorch, which is slower: %s.", recorder.obstacle)
             self._runtime.mode = "plain"  # later programs may be fed by this one
@@ -85,9 +90,16 @@ def _room_for(tensor: Tensor) -> Tensor:
     return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
 
 
-def _python_state(module: nn.Module) -> list[tuple[dict[str, Any], dict[str, float]]]:
-    """Each submodule's attributes, with a copy of those that are plain numbers."""
-    return [
-        (vars(part), {name: x for name, x in vars(part).items() if isinstance(x, int | float)})
-        for part in module.modules()
-    ]
+def _plain_values(attributes: dict[str, Any]) -> dict[str, Any]:
+    """The state that a module keeps in Python, where a recording cannot follow it."""
+    return {
+        name: list(value) if isinstance(value, list) else value
+        for name, value in attributes.items()
+        if isinstance(value, int | float | list | Tensor)
+    }
+
+
+def _differs(before: Any, after: Any) -> bool:
+    if isinstance(before, list) and isinstance(after, list):
+        return len(before) != len(after) or any(map(_differs, before, after))
+    return before != after if isinstance(before, int | float) else before is not after

@@ -150,21 +150,23 @@ def evaluate(
     floor: Scalar | None = None,
 ) -> Evaluation:
     """Q and V above the floor, in units of the advantage's spread if `rescale`."""
-    sampled = batch.advantages
+    sampled, values = batch.advantages, batch.values
     if centre:
-        sampled = sampled - mean_of(sampled, batch.valid)
-    # Not the standard deviation, which is 0 where all advantages are equal but not 0.
-    spread = mean_of(sampled.square(), batch.valid).sqrt() + 1e-8
+        # V moves by what Â loses, so Q, and with it the operator, stays as it was.
+        lag = mean_of(sampled, batch.valid)
+        sampled, values = sampled - lag, values + lag
+    # Where all advantages are equal, their round-off must not be blown up into a signal.
+    spread = mean_of(sampled.square(), batch.valid).sqrt() + 1e-5 * values.abs().mean() + 1e-8
     if critic.advantages is None:
         advantages = sampled.unsqueeze(1)
     else:
         advantages = critic.advantage(critic.trunk(batch.critic_inputs), batch.judged)
         advantages = advantages - (batch.log_mass.exp() * advantages).sum(-1, keepdim=True)
     if floor is None:
-        least = (batch.values + advantages.amin(-1).clamp(max=0)).amin()
-        v = batch.values - least + floor_margin * spread
+        least = (values + advantages.amin(-1).clamp(max=0)).amin()
+        v = values - least + floor_margin * spread
     else:
-        v = batch.values - floor
+        v = values - floor
     if rescale:
         v, advantages = v / spread, advantages / spread
     log_prob = batch.policy.log_prob(batch.judged)

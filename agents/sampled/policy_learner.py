@@ -42,6 +42,7 @@ class PolicyLearner:
             rescale=advantage.scale == "spread",
         )
         self._entropy = dials.make("update.entropy", update.entropy)
+        self._overshoot = dials.make("update.overshoot", update.overshoot)
         self._has_bonus = update.entropy > 0 or "update.entropy" in dials.schedules
         adam = AdamSettings(
             dials.make("update.learning_rate", update.learning_rate),
@@ -78,6 +79,8 @@ class PolicyLearner:
         losses = self._agent.projection(improved, fitted).loss
         if self._has_bonus:
             losses = losses - self._entropy * batch.state_weight * fitted.entropy()
+        if any(self._agent.policy.action_layout.bounded):
+            losses = losses + self._overshoot * self._agent.policy.overshoot(fitted)
         loss = losses.mean()
         if self._critic_loss is not None:
             loss = loss + self._critic_loss(batch)

@@ -20,7 +20,7 @@ class AdvantageSettings(Settings):
     scale: Annotated[Literal["spread", "none"], AnyCase] = Field(
         "spread", description="the unit of Q, and so of β"
     )
-    centre: bool = Field(False, description="subtract the batch's mean advantage")
+    centre: bool = Field(True, description="move V by the batch's mean advantage")
     floor_margin: NonNegative = Field(
         1.0, description="how far the floor lies below the least Q and V, in spreads"
     )
@@ -31,7 +31,8 @@ class UpdateSettings(Settings):
     epochs: Count = 8
     minibatches: Count = 2
     learning_rate: NonNegative = 1e-3
-    entropy: NonNegative = Field(0.0, description="an entropy bonus, for any pair")
+    entropy: NonNegative = Field(0.01, description="an entropy bonus, for any pair")
+    overshoot: NonNegative = Field(1.0, description="a penalty on mean actions beyond their bounds")
     max_grad_norm: Positive | None = 0.5
     max_kl: Positive | None = Field(0.1, description="stop an update that has moved this far")
     joint: bool = Field(False, description="one loss and one gradient norm for policy and critic")

@@ -1,0 +1,2 @@
+_target_: rank.RankTarget
+sharpness: 1.0
