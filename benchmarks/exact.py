@@ -1,7 +1,9 @@
-"""Times the exact path on an open square grid: python benchmarks/exact.py [STATES]"""
+"""Times the exact path on an open square grid, and `oppg figures`."""
 
+import argparse
 import math
 import resource
+import subprocess
 import sys
 import tempfile
 import time
@@ -35,7 +37,7 @@ def timed(name: str) -> Iterator[None]:
     print(f"{name:<32}{time.perf_counter() - start:7.2f} s    peak so far {peak:.2f} GB")
 
 
-def main(states: int = 100_000) -> None:
+def time_grid(states: int) -> None:
     side = math.ceil(math.sqrt(states))
     rows = ["." * (side - 1) + "G", *["." * side] * (side - 2), "S" + "." * (side - 1)]
     with tempfile.TemporaryDirectory() as folder, timed(f"model of {side**2:,} states"):
@@ -53,5 +55,19 @@ def main(states: int = 100_000) -> None:
                 next(steps)
 
 
+def time_figures() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        command = sys.executable, "-m", "oppg", "figures", f"out={folder}"
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        print(f"{'oppg figures, start to exit':<32}{time.perf_counter() - start:7.2f} s")
+
+
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--states", type=int, default=100_000)
+    parser.add_argument("--no-figures", action="store_true")
+    options = parser.parse_args()
+    time_grid(options.states)
+    if not options.no_figures:
+        time_figures()

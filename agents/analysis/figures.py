@@ -67,7 +67,7 @@ def learning(task: Task, iterations: int, seeds: Sequence[int]) -> Figure:
         top.legend(loc="lower right", frameon=False)
         bottom.set_xlabel("iteration")
     above[0].set(ylabel="J", ylim=(0, 1.05 * best))
-    below[0].set(ylabel="gap to the best shared policy (exact)", ylim=(1e-7, 1))
+    below[0].set(ylabel="gap to the best shared", ylim=(1e-6, 1))
     return figure
 
 
@@ -76,7 +76,7 @@ def surrogates(task: Task) -> Figure:
     whole, near = figure.subplots(1, 2)
     for current, colour in (0.15, _GREEN), (0.3, _ORANGE), (0.75, _PURPLE):
         _plot_surrogates(whole, task, current, np.linspace(0.005, 0.995, 100), colour)
-    _plot_surrogates(near, task, 0.3, np.linspace(0.2, 0.45, 51), _ORANGE)
+    _plot_surrogates(near, task, 0.3, np.linspace(0.26, 0.36, 51), _ORANGE)
     whole.set(title="Built at three policies", ylabel="J", ylim=(0, 0.22))
     near.set(title="Around t = 0.3")
     near.legend(frameon=False)

@@ -153,7 +153,7 @@ def _layouts(world: _World, max_states: int) -> dict[_State, float]:
     for count, (probability, state) in enumerate(every_result(world.lay_out), 1):
         start[state] += probability
         if count > most:
-            raise NoModel(f"it has more than {most:,} layouts")
+            raise NoModel(f"it has more than {most:,} ways to draw a layout")
     if not seen <= start.keys():
         raise NoModel("its layouts depend on more than its np_random")
     return start
