@@ -9,3 +9,4 @@ defaults:
   - env: null
   - optional exact/target: ${target}
   - optional exact/projection: ${projection}
+  - optional exact/task: ${env}-${target}

@@ -1,16 +1,25 @@
 """Evaluate, improve, project: the loop of training, with nothing sampled."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
 
 from oppg.agents.exact.evaluation import Solution
+from oppg.agents.exact.flows import Flows
 from oppg.agents.exact.policies import ExactPolicy
 from oppg.agents.exact.projecting import project
 from oppg.agents.exact.task import Task
-from oppg.agents.operators import Categorical, ImprovedPolicy, ImprovementTarget, ProjectionLoss
+from oppg.agents.operators import (
+    Categorical,
+    EntropicTarget,
+    Evaluation,
+    ImprovedPolicy,
+    ImprovementTarget,
+    ProjectionLoss,
+)
 from oppg.agents.solvers.line_search import LineSearch
 from oppg.errors import RunError
 
@@ -61,9 +70,16 @@ def _step(
 
     if isinstance(target, LineSearch):
         return target(solution.evaluation(), fit)
-    improved: ImprovedPolicy = target(solution.evaluation())
+    improved: ImprovedPolicy = target(_evaluation(solution, target))
     fit(improved)
     return improved
+
+
+def _evaluation(solution: Solution, target: ImprovementTarget) -> Evaluation:
+    """From the critic that the target asks for."""
+    if isinstance(target, EntropicTarget):
+        return Flows(solution.task).dual(solution, target).evaluation
+    return solution.evaluation()
 
 
 def _diagnostics(
@@ -78,7 +94,8 @@ def _diagnostics(
             # Unlike the others, the divergence comes weighted.
             mean = value.sum() / d.sum() if name == "divergence" else value
             found[f"projection/{name}_{when}"] = mean
-    found["surrogate/lower_bound"] = before.lower_bound(new)
+    if math.isfinite(before.task.safe_floor):
+        found["surrogate/lower_bound"] = before.lower_bound(new)
     found["surrogate/cpi"] = before.cpi_surrogate(new)
     return {
         name: float(

@@ -8,11 +8,18 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
+from oppg.agents.exact.average import AverageReward
+from oppg.agents.exact.flows import Flows
 from oppg.agents.exact.iteration import iterate
 from oppg.agents.exact.policies import ExactPolicy, NetworkPolicy, TablePolicy
 from oppg.agents.exact.settings import ExactSettings
 from oppg.agents.exact.task import Task
-from oppg.agents.operators import ImprovementTarget, PolynomialTarget, ProjectionLoss
+from oppg.agents.operators import (
+    EntropicTarget,
+    ImprovementTarget,
+    PolynomialTarget,
+    ProjectionLoss,
+)
 from oppg.agents.runs.folder import RunFolder
 from oppg.agents.runs.logs import Layout, RunLog
 from oppg.agents.solvers.line_search import LineSearch
@@ -48,7 +55,11 @@ class ExactRun:
         if searches and type(target) is not PolynomialTarget:
             raise UsageError("The line search chooses a polynomial's α. Use target=polynomial.")
         self._iterations = settings.iterations
-        self._task = Task(model, settings.gamma, settings.horizon)
+        gamma, horizon = settings.gamma, settings.horizon
+        endless = gamma == 1 and horizon is None and model.reward_scale is None
+        self._task = AverageReward(model) if endless else Task(model, gamma, horizon)
+        if isinstance(target, EntropicTarget):
+            Flows(self._task)  # which refuses a horizon
         self._policy = _uniform_policy(model, settings)
         self._pair = LineSearch(settings.line_search.alphas) if searches else target, projection
 

@@ -12,7 +12,7 @@ from oppg.agents.solvers.settings import LineSearchSettings
 class ExactSettings(Settings):
     policy: Annotated[Literal["tabular", "shared", "linear", "neural"], AnyCase] = "tabular"
     iterations: Natural = 50
-    gamma: Fraction = 0.99
+    gamma: Fraction = Field(0.99, description="1 with no horizon is the average reward")
     horizon: Count | None = Field(None, description="steps that count; null for all, or MiniGrid's")
     solver: Annotated[Literal["convergence", "line_search"], AnyCase] = "convergence"
     line_search: LineSearchSettings = Field(default_factory=LineSearchSettings)

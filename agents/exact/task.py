@@ -47,9 +47,9 @@ class Task:
                 f"not {horizon:,}."
             )
         self.model, self.gamma, self.horizon = model, gamma, horizon
-        self._reward = self._mean_over_outcomes(model.reward)
+        self.reward = self._mean_over_outcomes(model.reward)
         self._scale = np.ones(horizon or 0) if model.reward_scale is None else model.reward_scale
-        self._onward = sparse.csr_array(
+        self.onward = sparse.csr_array(
             (model.probability * ~model.terminated, (model.pair, model.next_state)),
             shape=(model.states * model.actions, model.states),
         )
@@ -66,7 +66,7 @@ class Task:
         if self.horizon is not None:
             return self._values_within(policy, self.horizon)
         ahead, behind = discounted_sums(self._chain(policy), self.gamma)
-        v = ahead(_mean(policy, self._reward))
+        v = ahead(_mean(policy, self.reward))
         return Values(float(self.model.start @ v), v, self._backup(v), behind(self.model.start))
 
     def visits(self, policy: Floats, steps: int) -> Floats:
@@ -128,12 +128,12 @@ class Task:
         """P(s′ | s) without the outcomes that end the episode, [S, S]."""
         pairs = np.arange(policy.size + 1)
         choice = sparse.csr_array((policy.ravel(), pairs[:-1], pairs[:: self.model.actions]))
-        return choice @ self._onward
+        return choice @ self.onward
 
     def _backup(self, later: Floats, scale: float = 1.0) -> Floats:
         """Q, from the next step's V."""
-        onward = np.asarray(self._onward @ later, np.float64)
-        return scale * self._reward + self.gamma * onward.reshape(self._reward.shape)
+        onward = np.asarray(self.onward @ later, np.float64)
+        return scale * self.reward + self.gamma * onward.reshape(self.reward.shape)
 
     def _squared_error(self, policy: Floats, v: Floats, later: Floats, scale: float) -> Floats:
         model = self.model

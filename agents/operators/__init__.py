@@ -1,6 +1,7 @@
 """Improvement targets and projection losses: tensors in, tensors out."""
 
 from oppg.agents.operators.distributions import Categorical, Distribution, Gaussian, Product
+from oppg.agents.operators.entropic import EntropicTarget
 from oppg.agents.operators.interface import (
     Claim,
     Evaluation,
@@ -27,6 +28,7 @@ __all__ = [
     "Categorical",
     "Claim",
     "Distribution",
+    "EntropicTarget",
     "Evaluation",
     "ExponentialTarget",
     "Gaussian",

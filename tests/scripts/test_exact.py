@@ -39,6 +39,13 @@ def test_the_chain_is_solved(tmp_path, choice):
     assert summary["returns"][-1] == pytest.approx(summary["optimal_return"], rel=1e-4)
 
 
+@pytest.mark.parametrize("agent", ["epps", "reps"])
+def test_epps_takes_the_chain_by_its_average_reward(tmp_path, agent):
+    summary = exact(tmp_path, f"agent={agent} env=chain iterations=12")
+    found = summary["returns"][0], summary["returns"][-1], summary["optimal_return"]
+    assert found == pytest.approx((1.3125, 3.6768, 3.6768), abs=1e-5)
+
+
 def test_the_logs_agree_and_a_finished_run_is_kept(tmp_path):
     command = "agent=alpha env=chain iterations=3"
     summary = exact(tmp_path, command)
@@ -54,7 +61,8 @@ def test_the_logs_agree_and_a_finished_run_is_kept(tmp_path):
     ("command", "message"),
     [
         ("env=cartpole", "no finite model"),
-        ("env=chain gamma=1", "needs a horizon"),
+        ("env=four_rooms gamma=1", "needs a horizon"),
+        ("env=chain agent=epps horizon=5", "stationary distribution"),
         ("env=chain total_steps=5", "setting of oppg train"),
         ("env=chain agent=line_search target.alpha=0.5", "line_search.alphas"),
         ("env=chain agent=line_search target=softmax", "target=polynomial"),

@@ -1,0 +1,3 @@
+_target_: oppg.agents.operators.EntropicTarget
+order: 0.5
+eta: 1.0
