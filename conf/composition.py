@@ -96,6 +96,8 @@ def request_from(config: DictConfig, hydra: DictConfig) -> Request:
         values["method"] = (
             chosen["agent"] if whole else f"{chosen['target']}-{chosen['projection']}"
         )
+        if "solver" in typed:
+            values["method"] += f"-{chosen['solver']}"
     return Request(values, typed)
 
 

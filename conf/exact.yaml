@@ -4,6 +4,7 @@ defaults:
   - _self_
   - target: polynomial
   - projection: alpha
+  - solver: adam
   - agent: null
   - optional pair: ${target}-${projection}
   - env: null

@@ -12,12 +12,13 @@ from torch import nn
 from oppg.agents.networks.encoders import CustomEncoder
 from oppg.agents.operators import ImprovementTarget, ProjectionLoss
 from oppg.agents.runs.folder import flattened
+from oppg.agents.solvers.interface import Solver
 from oppg.conf.schema import EnvSettings, PairConfig
 from oppg.envs.making import EnvSpec
 from oppg.envs.registry import import_plugin
 from oppg.errors import UsageError
 
-Operator = TypeVar("Operator", ImprovementTarget, ProjectionLoss)
+Operator = TypeVar("Operator", ImprovementTarget, ProjectionLoss, Solver)
 # Stands in a stored configuration for an object that only Python code can give again.
 FROM_PYTHON = "python:"
 
@@ -36,6 +37,10 @@ def operators(config: PairConfig) -> tuple[ImprovementTarget, ProjectionLoss]:
         _operator("target", config.target, ImprovementTarget),  # type: ignore[type-abstract]
         _operator("projection", config.projection, ProjectionLoss),  # type: ignore[type-abstract]
     )
+
+
+def solver(given: Any) -> Solver:
+    return _operator("solver", given, Solver)  # type: ignore[type-abstract]
 
 
 def encoder(name: str) -> CustomEncoder | None:

@@ -111,6 +111,8 @@ def _config(
     }
     changes = {key: fspath(x) if isinstance(x, PathLike) else x for key, x in settings.items()}
     changes |= {role: given for role, given in pair.items() if isinstance(given, Mapping)}
+    if isinstance(changes.get("solver"), str):
+        choices["solver"] = changes.pop("solver")
     if isinstance(env, str) and env in composer.options("env"):
         choices["env"] = env
     elif env is not None:

@@ -21,8 +21,6 @@ def run(request: Request) -> int:
         if key.partition(".")[0] in FOR_ROLLOUTS:
             raise UsageError(f"{key} is a setting of oppg train. oppg exact --help lists its own.")
     config = validated(ExactConfig, request.values)
-    if config.solver == "line_search" and "target.alpha" in request.typed:
-        raise UsageError("The line search chooses target.alpha. Set line_search.alphas instead.")
 
     from oppg.agents.exact.running import ExactRun
     from oppg.agents.runs.resources import using_threads
@@ -31,7 +29,7 @@ def run(request: Request) -> int:
 
     spec, pair = objects.env_spec(config.env), objects.operators(config)
     with using_threads(1):
-        exact = ExactRun(finite_model(spec), *pair, config)
+        exact = ExactRun(finite_model(spec), *pair, objects.solver(config.solver), config)
         if config.out:
             folder = RunFolder(Path(config.out).expanduser())
         else:

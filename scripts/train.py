@@ -67,7 +67,8 @@ def plan(
     objects.refuse_descriptions({**values, "network": {} if encoder else values["network"]})
     for key, schedule in config.schedule.items():
         _check_reachable(values, key, schedule.to)
-    method = Method(*objects.operators(config), encoder or objects.encoder(config.network.encoder))
+    encoder = encoder or objects.encoder(config.network.encoder)
+    method = Method(*objects.operators(config), encoder, objects.solver(config.solver))
     # With no `out` of its own, the file can repeat the run elsewhere, and the folder can move.
     stored = objects.described(values | {"out": None})
     out = Path(config.out).expanduser() if config.out else None
@@ -96,6 +97,7 @@ def _check_reachable(values: dict[str, Any], key: str, end: float) -> None:
         changed = {**values, key.partition(".")[0]: copy.copy(values[key.partition(".")[0]])}
         put(changed, key, end)
         try:
-            objects.operators(validated(TrainConfig, changed))
+            config = validated(TrainConfig, changed)
+            objects.operators(config), objects.solver(config.solver)
         except UsageError as error:
             raise UsageError(f"schedule.{key} ends out of range. {error}") from None

@@ -14,14 +14,14 @@ def reference(schema: type[Settings], composer: Composer) -> str:
     lines = []
     if issubclass(schema, PairConfig):
         lines.append("choices:")
-        for group in "agent", "target", "projection", "env":
+        for group in "agent", "target", "projection", "solver", "env":
             lines.append(f"  {group + '=':13}{', '.join(composer.options(group))}")
         lines.append(
-            "  An operator's own settings follow its role: target.alpha, projection.clip.\n"
+            "  Their own settings follow their role: target.alpha, projection.clip, solver.kl.\n"
         )
     lines.append("settings, with their defaults before any preset:")
     for key, field in fields_of(schema):
-        if key not in ("target", "projection"):
+        if key not in ("target", "projection", "solver"):
             default = field.get_default(call_default_factory=True)
             shown = "…" if field.is_required() else json.dumps(default, separators=(",", ":"))
             is_choice = get_origin(field.annotation) is Literal

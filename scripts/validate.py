@@ -50,7 +50,8 @@ def examine(config: ValidateConfig) -> Report:
     from oppg.agents.sampled.learner import Method
     from oppg.conf import objects
 
-    method = Method(*objects.operators(config), objects.encoder(config.network.encoder))
+    encoder = objects.encoder(config.network.encoder)
+    method = Method(*objects.operators(config), encoder, objects.solver(config.solver))
     problems = list(PROBES)
     if config.env != EnvSettings():
         spec = objects.env_spec(config.env)

@@ -55,7 +55,9 @@ def learning(task: Task, iterations: int, seeds: Sequence[int]) -> Figure:
         plot(0, label, colour, *returns(alpha, 1.0))
         plot(1, label, colour, *returns(alpha, alpha))
     plot(2, "α = 1 (Op-Reinforce)", _BLUE, *returns(1.0, 1.0))
-    searched = paper.exact_returns(task, LineSearch(), KLProjection(), iterations)
+    searched = paper.exact_returns(
+        task, PolynomialTarget(), KLProjection(), iterations, LineSearch()
+    )
     plot(2, "line search", _PURPLE, searched, None)
 
     titles = "KL projection", "α-divergence projection", "KL projection, α by line search"

@@ -17,7 +17,7 @@ from oppg.agents.operators import Categorical, PolynomialTarget, ProjectionLoss
 from oppg.agents.sampled import loop
 from oppg.agents.sampled.learner import Learner, Method
 from oppg.agents.sampled.settings import LearningSettings
-from oppg.agents.solvers.line_search import LineSearch
+from oppg.agents.solvers.interface import Solver
 from oppg.envs.finite.finding import finite_model
 from oppg.envs.finite.model import Floats
 from oppg.envs.making import EnvSpec, make_batch
@@ -55,9 +55,13 @@ def best_shared_return(task: Task) -> float:
 
 
 def exact_returns(
-    task: Task, target: PolynomialTarget | LineSearch, projection: ProjectionLoss, iterations: int
+    task: Task,
+    target: PolynomialTarget,
+    projection: ProjectionLoss,
+    iterations: int,
+    solver: Solver | None = None,
 ) -> Floats:
-    steps = iterate(task, TablePolicy.shared(task.model), target, projection, iterations)
+    steps = iterate(task, TablePolicy.shared(task.model), target, projection, iterations, solver)
     return np.array([step.expected_return for step in steps])
 
 

@@ -2,10 +2,12 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from oppg.agents.exact.evaluation import Solution
 from oppg.agents.exact.flows import Flows
@@ -13,17 +15,14 @@ from oppg.agents.exact.policies import ExactPolicy
 from oppg.agents.exact.projecting import project
 from oppg.agents.exact.task import Task
 from oppg.agents.operators import (
-    Categorical,
     EntropicTarget,
     Evaluation,
     ImprovedPolicy,
     ImprovementTarget,
     ProjectionLoss,
 )
-from oppg.agents.solvers.line_search import LineSearch
+from oppg.agents.solvers.interface import Descent, Result, Solved, Solver
 from oppg.errors import RunError
-
-Solver = Callable[[ExactPolicy, ImprovedPolicy, ProjectionLoss], None]
 
 
 class Iteration(NamedTuple):
@@ -36,43 +35,53 @@ class Iteration(NamedTuple):
 def iterate(
     task: Task,
     policy: ExactPolicy,
-    target: ImprovementTarget | LineSearch,
+    target: ImprovementTarget,
     projection: ProjectionLoss,
     iterations: int,
-    solver: Solver = project,
+    solver: Solver | None = None,
 ) -> Iterator[Iteration]:
     """Improves `policy` in place. Yields its J at the start, and after each iteration."""
+    solver = solver or Descent()
+    fitting = _Fitting(policy, solver.stand_in or projection)
     solution = Solution(task, policy())
     yield Iteration(0, solution.values.expected_return, {})
     for number in range(1, iterations + 1):
-        improved = _step(solution, policy, target, projection, solver)
-        before, solution = solution, Solution(task, policy())
-        diagnostics = _diagnostics(before, solution, improved, projection)
-        yield Iteration(number, solution.values.expected_return, diagnostics)
-
-
-def _step(
-    solution: Solution,
-    policy: ExactPolicy,
-    target: ImprovementTarget | LineSearch,
-    projection: ProjectionLoss,
-    solver: Solver,
-) -> ImprovedPolicy:
-    start = copy.deepcopy(policy.state_dict())
-
-    def fit(improved: ImprovedPolicy) -> Categorical:
+        improved: ImprovedPolicy = target(_evaluation(solution, target))
         improved.check_shapes()
         if improved.log_mass.isnan().any() or not improved.weight.isfinite().all():
             raise RunError("The target gave NaN or an infinite weight. Check its forward method.")
-        policy.load_state_dict(start)
-        solver(policy, improved, projection)
-        return policy.forward()
+        solved = solver(fitting, improved)
+        before, solution = solution, Solution(task, policy())
+        diagnostics = _diagnostics(before, solution, solved, projection)
+        yield Iteration(number, solution.values.expected_return, diagnostics)
 
-    if isinstance(target, LineSearch):
-        return target(solution.evaluation(), fit)
-    improved: ImprovedPolicy = target(_evaluation(solution, target))
-    fit(improved)
-    return improved
+
+@dataclass
+class _Fitting:
+    policy: ExactPolicy
+    projection: ProjectionLoss
+
+    @property
+    def parameters(self) -> Sequence[Tensor]:
+        return list(self.policy.parameters())
+
+    def map(self, function: Callable[..., Result], *args: Any) -> Result:
+        return function(self.policy(), *args)
+
+    def loss(self, improved: ImprovedPolicy) -> Tensor:
+        losses: Tensor = self.projection(improved, self.policy()).loss
+        return losses.sum() / improved.evaluation.state_weight.sum()
+
+    def descend(self, improved: ImprovedPolicy) -> None:
+        project(self.policy, improved, self.projection)
+
+    def bookmark(self) -> Callable[[], None]:
+        start = copy.deepcopy(self.policy.state_dict())
+
+        def go_back() -> None:
+            self.policy.load_state_dict(start)
+
+        return go_back
 
 
 def _evaluation(solution: Solution, target: ImprovementTarget) -> Evaluation:
@@ -83,12 +92,14 @@ def _evaluation(solution: Solution, target: ImprovementTarget) -> Evaluation:
 
 
 def _diagnostics(
-    before: Solution, after: Solution, improved: ImprovedPolicy, projection: ProjectionLoss
+    before: Solution, after: Solution, solved: Solved, projection: ProjectionLoss
 ) -> dict[str, float]:
     """Means over the states under d, named as in training, and the two models of J."""
+    improved = solved.improved
     d, old, new = improved.evaluation.state_weight, before.policy, after.policy
     found = {"policy/kl_moved": old.kl(new), "policy/entropy": new.entropy()}
     found |= {f"target/{name}": value for name, value in improved.diagnostics.items()}
+    found |= solved.diagnostics
     for when, fitted in ("before", old), ("after", new):
         for name, value in projection(improved, fitted).diagnostics.items():
             # Unlike the others, the divergence comes weighted.

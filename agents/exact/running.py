@@ -14,15 +14,10 @@ from oppg.agents.exact.iteration import iterate
 from oppg.agents.exact.policies import ExactPolicy, NetworkPolicy, TablePolicy
 from oppg.agents.exact.settings import ExactSettings
 from oppg.agents.exact.task import Task
-from oppg.agents.operators import (
-    EntropicTarget,
-    ImprovementTarget,
-    PolynomialTarget,
-    ProjectionLoss,
-)
+from oppg.agents.operators import EntropicTarget, ImprovementTarget, ProjectionLoss
 from oppg.agents.runs.folder import RunFolder
 from oppg.agents.runs.logs import Layout, RunLog
-from oppg.agents.solvers.line_search import LineSearch
+from oppg.agents.solvers.interface import Solver
 from oppg.envs.finite.model import FiniteModel
 from oppg.errors import UsageError
 
@@ -48,12 +43,11 @@ class ExactRun:
         model: FiniteModel,
         target: ImprovementTarget,
         projection: ProjectionLoss,
+        solver: Solver,
         settings: ExactSettings,
     ) -> None:
         """All that can refuse happens here, before anything is written."""
-        searches = settings.solver == "line_search"
-        if searches and type(target) is not PolynomialTarget:
-            raise UsageError("The line search chooses a polynomial's α. Use target=polynomial.")
+        solver.check(target, projection)
         self._iterations = settings.iterations
         gamma, horizon = settings.gamma, settings.horizon
         endless = gamma == 1 and horizon is None and model.reward_scale is None
@@ -61,7 +55,8 @@ class ExactRun:
         if isinstance(target, EntropicTarget):
             Flows(self._task)  # which refuses a horizon
         self._policy = _uniform_policy(model, settings)
-        self._pair = LineSearch(settings.line_search.alphas) if searches else target, projection
+        self._pair = target, projection
+        self._solver = solver
 
     def write(self, folder: RunFolder, config: Mapping[str, Any]) -> dict[str, Any]:
         """Gives the summary. A finished run is kept, and a broken one starts again."""
@@ -70,7 +65,7 @@ class ExactRun:
                 log.info("%s is already finished.", folder.path)
                 return summary
             began, optimum, returns = time.perf_counter(), self._task.optimal_return(), []
-            steps = iterate(self._task, self._policy, *self._pair, self._iterations)
+            steps = iterate(self._task, self._policy, *self._pair, self._iterations, self._solver)
             bar = tqdm(steps, total=self._iterations + 1, leave=False, disable=None)
             with RunLog(folder, COLUMNS, LAYOUT) as run_log, bar:
                 for number, found, diagnostics in bar:

@@ -1,12 +1,11 @@
 """The settings of an exact run."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from oppg.agents.networks.architecture import Architecture
 from oppg.agents.settings import AnyCase, Count, Fraction, Natural, Settings
-from oppg.agents.solvers.settings import LineSearchSettings
 
 
 class ExactSettings(Settings):
@@ -14,7 +13,6 @@ class ExactSettings(Settings):
     iterations: Natural = 50
     gamma: Fraction = Field(0.99, description="1 with no horizon is the average reward")
     horizon: Count | None = Field(None, description="steps that count; null for all, or MiniGrid's")
-    solver: Annotated[Literal["convergence", "line_search"], AnyCase] = "convergence"
-    line_search: LineSearchSettings = Field(default_factory=LineSearchSettings)
+    solver: Any = None
     network: Architecture = Field(default_factory=Architecture)
     seed: Natural = Field(0, description="for a network's first weights")

@@ -143,6 +143,7 @@ class ImprovementTarget(nn.Module, ABC):
     """Says which better policy to aim for. Called once an iteration, on the whole batch."""
 
     claims: Claims
+    takes_returns = False  # whether, by design, one noisy return stands for Q inside a curve
 
     @property
     def linear_power(self) -> Scalar | None:

@@ -9,5 +9,7 @@ def needs_q_critic(target: ImprovementTarget, projection: ProjectionLoss) -> boo
 
     Anywhere else a noisy return would pass through a curve, and the agent would seek luck.
     """
+    if target.takes_returns:
+        return False
     linear_power, power = target.linear_power, projection.power
     return linear_power is None or power is None or not same(linear_power, power)

@@ -32,6 +32,7 @@ class Agent(nn.Module):
         projection: ProjectionLoss,
         settings: LearningSettings,
         encoder: CustomEncoder | None = None,
+        needs_q: bool = False,
     ) -> None:
         """Draws its first weights from torch's global generator, and copies the operators."""
         super().__init__()
@@ -39,7 +40,7 @@ class Agent(nn.Module):
         self.policy = Policy(observations, actions, network, encoder)
         trunk = self.policy.trunk if network.shared else Trunk(observations, network, encoder)
         advantages: nn.Module | None = None
-        if needs_q_critic(target, projection):
+        if needs_q or needs_q_critic(target, projection):
             advantages = (
                 ListedAdvantages(trunk.width, actions)
                 if can_list(actions)

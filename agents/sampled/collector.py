@@ -5,7 +5,7 @@ that it maps over seeds sees them without it.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from oppg.agents.networks.trunk import Inputs
 from oppg.agents.operators.records import Record
 from oppg.agents.programs.program import Program, Runtime
 from oppg.agents.sampled.episodes import Episodes, EpisodeTally
+from oppg.agents.sampled.parts import Shared
 from oppg.envs.batch import EnvBatch
 
 
@@ -77,6 +78,17 @@ class Collector:
         self._valid = np.ones((length, count), np.bool_)
         valid = None if envs.restarting is None else self._by_seed(self._valid.swapaxes(0, 1))
         self.rollout = Rollout(*acted, rewards, following, *flags, ages, valid)  # type: ignore[call-arg]
+
+    @classmethod
+    def for_training(cls, shared: Shared, envs: EnvBatch) -> Self:
+        length = shared.settings.rollout.length
+        return cls(shared.runtime, shared.agent.policy, envs, length, shared.generators)
+
+    def state(self) -> dict[str, Tensor]:
+        """Views of the numbers that a checkpoint must hold, with S in front."""
+        tally = self.tally
+        arrays = ("earned", tally.earned), ("age", tally.age), ("policy_memory", self.memory)
+        return {f"episodes/{name}": self._by_seed(array) for name, array in arrays}
 
     def reset(self, seeds: Sequence[int]) -> None:
         self.envs.reset(seeds)

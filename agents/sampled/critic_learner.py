@@ -1,7 +1,6 @@
 """Estimates each rollout with the critic, and then teaches the critic from it."""
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -11,43 +10,35 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from oppg.agents.networks.critics import DrawnAdvantages
-from oppg.agents.programs.program import Program, Runtime
-from oppg.agents.sampled.agent import Agent
+from oppg.agents.programs.program import Program
 from oppg.agents.sampled.collector import Rollout
-from oppg.agents.sampled.dials import Dials
 from oppg.agents.sampled.estimation import Batch, critic_loss, estimate, update_normalisers
-from oppg.agents.sampled.settings import LearningSettings
+from oppg.agents.sampled.parts import Shared
 from oppg.agents.solvers.adam import Adam, AdamSettings
 
 
 class CriticLearner:
-    def __init__(
-        self,
-        runtime: Runtime,
-        agent: Agent,
-        settings: LearningSettings,
-        dials: Dials,
-        generators: Sequence[np.random.Generator],
-        second_thread: Executor | None,
-    ) -> None:
+    """By GAE. Another kind overrides `_estimate_seed` and `loss`, and adds to `state`."""
+
+    needs_q = False  # whatever the pair
+
+    def __init__(self, shared: Shared, rollout: Rollout) -> None:
+        """`rollout` is what the collector refills."""
+        runtime, agent, settings, dials, generators, second_thread = shared
+        seeds, sequences, length = rollout.rewards.shape
+        self._settings = settings
         self._population = population = runtime.population
         self._agent = agent
         self._generators = generators
         # Without a Q critic, the policy's update does not wait for the critic's.
         self._second_thread = second_thread if agent.critic.advantages is None else None
         draws = settings.critic.actions * isinstance(agent.critic.advantages, DrawnAdvantages)
-        self._noise = agent.policy.noise(None, population.size, settings.rollout_steps, draws)
+        self._noise = agent.policy.noise(None, seeds, sequences * length, draws)
         self._noise_tensor = torch.from_numpy(self._noise)
-        shape = population.size, settings.rollout.num_envs, settings.network.memory
+        shape = seeds, sequences, settings.network.memory
         self.memory = torch.zeros(shape, device=population.device)
-        self._estimate_seed = partial(
-            estimate,
-            agent,
-            gamma=dials.make("gamma", settings.gamma),
-            gae_lambda=dials.make("advantage.gae_lambda", settings.advantage.gae_lambda),
-            discount_states=settings.state_weighting == "discounted",
-            span=settings.span,
-        )
+        self._gamma = dials.make("gamma", settings.gamma)
+        self._lambda = dials.make("advantage.gae_lambda", settings.advantage.gae_lambda)
         self._estimate = Program(runtime, self._estimate_all)
         self._weight = dials.make("critic.weight", settings.critic.weight)
 
@@ -61,6 +52,12 @@ class CriticLearner:
                 dials.optional("update.max_grad_norm", update.max_grad_norm),
             )
             self.solver = Adam(runtime, ["critic"], self._objective, adam)
+
+    def state(self) -> dict[str, Tensor]:
+        """Views of the numbers that a checkpoint must hold, with the seeds in front."""
+        moments = self.solver.state if self.solver else {}
+        state = {f"critic_solver/{name}": tensor for name, tensor in moments.items()}
+        return state | {"episodes/critic_memory": self.memory}
 
     def estimate(self, rollout: Rollout) -> Batch:
         if self._noise.size:
@@ -95,6 +92,18 @@ class CriticLearner:
         # Only now, so that V is that of the critic as it was last fitted.
         self._population.map(partial(update_normalisers, self._agent), batch)
         return batch
+
+    def _estimate_seed(self, rollout: Rollout, memory: Tensor, noise: Tensor) -> Batch:
+        return estimate(
+            self._agent,
+            rollout,
+            memory,
+            noise,
+            gamma=self._gamma,
+            gae_lambda=self._lambda,
+            discount_states=self._settings.state_weighting == "discounted",
+            span=self._settings.span,
+        )
 
     def _objective(self, batch: Batch) -> tuple[Tensor, Tensor]:
         loss = self.loss(batch)

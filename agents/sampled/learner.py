@@ -1,8 +1,10 @@
 """Puts together all that the loop drives, for one seed or several, and holds its state."""
 
+import copy
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +21,11 @@ from oppg.agents.sampled.collector import Collector
 from oppg.agents.sampled.critic_learner import CriticLearner
 from oppg.agents.sampled.dials import Dials
 from oppg.agents.sampled.episodes import RecentEpisodes
+from oppg.agents.sampled.parts import COLLECTORS, CRITIC_LEARNERS, Shared
 from oppg.agents.sampled.policy_learner import PolicyLearner
 from oppg.agents.sampled.settings import LearningSettings
 from oppg.agents.sampled.streams import Streams
+from oppg.agents.solvers.interface import Descent, Solver
 from oppg.envs.batch import EnvBatch
 from oppg.errors import UsageError
 
@@ -33,6 +37,7 @@ class Method:
     target: ImprovementTarget
     projection: ProjectionLoss
     encoder: CustomEncoder | None = None
+    solver: Solver = field(default_factory=Descent)
 
 
 class State(NamedTuple):
@@ -57,24 +62,28 @@ class Learner:
         self.settings = settings
         self.streams = [Streams(seed) for seed in seeds]
         layouts = envs.observation_layout, envs.action_layout
+        collector: type[Collector] = resolve_name(COLLECTORS[settings.rollout.collector])
+        critic: type[CriticLearner] = resolve_name(CRITIC_LEARNERS[settings.critic.learner])
+        pair, solver = (method.target, method.projection), copy.deepcopy(method.solver)
+        solver.check(*pair)
+        needs_q = solver.needs_q or critic.needs_q
         agents = []
         for streams in self.streams:
             with streams.seeding_torch():
-                agents.append(
-                    Agent(*layouts, method.target, method.projection, settings, method.encoder)
-                )
+                agents.append(Agent(*layouts, *pair, settings, method.encoder, needs_q))
         self.agent = agent = agents[0]
         agent.check_pair()
         self.population = Population(agents, torch.device(device))
         self.runtime = runtime = Runtime(self.population, mode)
         self.dials = dials = Dials(settings.schedule, self.population.device)
         self._generators = generators = [streams.learning() for streams in self.streams]
-        self.collector = Collector(runtime, agent.policy, envs, settings.rollout.length, generators)
-        self.critic = CriticLearner(runtime, agent, settings, dials, generators, second_thread)
+        shared = Shared(runtime, agent, settings, dials, generators, second_thread)
+        self.collector = collector.for_training(shared, envs)
+        self.critic = critic(shared, self.collector.rollout)
         joint_loss = None if self.critic.solver else self.critic.loss
-        self.policy = PolicyLearner(runtime, agent, settings, dials, joint_loss)
+        self.policy = PolicyLearner(shared, solver, joint_loss)
         self._epochs = dials.make("update.epochs", settings.update.epochs)
-        self._put_operators_on_dials()
+        self._put_operators_on_dials(solver)
         dials.check()
 
         self.recent = [RecentEpisodes() for _ in seeds]
@@ -89,7 +98,10 @@ class Learner:
     def shuffle(self) -> NDArray[np.int64]:
         """Rows of a batch, as [epochs, minibatches, S, rows]. What does not divide sits out."""
         span, count = self.settings.span, self.settings.update.minibatches
-        pieces, epochs = self.settings.rollout_steps // span, round(self._epochs.item())
+        pieces, epochs = (
+            self.collector.rollout.rewards[0].numel() // span,
+            round(self._epochs.item()),
+        )
         firsts = np.broadcast_to(np.arange(pieces) * span, (epochs, pieces))
         order = np.stack([rng.permuted(firsts, axis=1) for rng in self._generators])
         rows = order[..., : pieces - pieces % count, None] + np.arange(span)
@@ -138,27 +150,18 @@ class Learner:
     def _tensors(self, seed: int) -> dict[str, torch.Tensor]:
         """Views of one seed's changing numbers."""
         tensors = {f"agent/{name}": t for name, t in self.population.state(seed).items()}
-        for part, solver in ("policy", self.policy.solver), ("critic", self.critic.solver):
-            if solver is not None:
-                tensors |= {f"{part}_solver/{name}": t[seed] for name, t in solver.state.items()}
-        count, tally = self.settings.rollout.num_envs, self.collector.tally
-        arrays: dict[str, NDArray[Any]] = {
-            "earned": tally.earned,
-            "age": tally.age,
-            "policy_memory": self.collector.memory,
-        }
-        for name, array in arrays.items():
-            tensors[f"episodes/{name}"] = torch.from_numpy(array[seed * count : (seed + 1) * count])
-        return tensors | {"episodes/critic_memory": self.critic.memory[seed]}
+        for part in self.collector, self.critic, self.policy:
+            tensors |= {name: tensor[seed] for name, tensor in part.state().items()}
+        return tensors
 
-    def _put_operators_on_dials(self) -> None:
+    def _put_operators_on_dials(self, solver: Solver) -> None:
         target, projection = self.agent.target, self.agent.projection
         linear = not needs_q_critic(target, projection)
         for key in self.dials.schedules:
             part, _, name = key.partition(".")
-            operator = {"target": target, "projection": projection}.get(part)
+            operator = {"target": target, "projection": projection, "solver": solver}.get(part)
             start = getattr(operator, name, None)
-            if isinstance(start, int | float):
+            if isinstance(start, float if operator is solver else int | float):
                 setattr(operator, name, self.dials.make(key, start))
                 if operator is target and getattr(projection, name, None) == start:
                     setattr(projection, name, getattr(target, name))  # as α follows the target's

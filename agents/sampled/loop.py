@@ -37,8 +37,7 @@ def train(learner: Learner, total_steps: int, observers: Sequence[Observer] = ()
         batch = critic.estimate(collector.rollout)
         order = learner.shuffle()
         with critic.learning(order, batch):
-            improved = policy.improve(batch)
-            policy.project(order, batch, improved)
+            improved = policy.project(order, batch, policy.improve(batch))
 
         # A share of what is left, so that schedules go on smoothly when a run is extended.
         learner.progress += (1 - learner.progress) * min(

@@ -1,36 +1,47 @@
 """Applies the two operators to a batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.utils import _pytree as pytree
 
-from oppg.agents.operators import ImprovedPolicy
+from oppg.agents.operators import ImprovedPolicy, ProjectionLoss
 from oppg.agents.operators.records import same
-from oppg.agents.programs.program import Program, Runtime
-from oppg.agents.sampled.agent import Agent
-from oppg.agents.sampled.dials import Dials
+from oppg.agents.programs.program import Program
 from oppg.agents.sampled.estimation import Batch, evaluate
-from oppg.agents.sampled.settings import LearningSettings
+from oppg.agents.sampled.parts import Shared
 from oppg.agents.solvers.adam import Adam, AdamSettings
+from oppg.agents.solvers.interface import Result, Solver
+from oppg.errors import UsageError
 
 Metrics = dict[str, Tensor]
 
 
 class PolicyLearner:
+    """To its solver it is a `Fitting`."""
+
+    _order: NDArray[np.int64]  # these three are the current iteration's
+    _batch: Batch
+    _improved: ImprovedPolicy
+
     def __init__(
-        self,
-        runtime: Runtime,
-        agent: Agent,
-        settings: LearningSettings,
-        dials: Dials,
-        critic_loss: Callable[[Batch], Tensor] | None,
+        self, shared: Shared, solver: Solver, critic_loss: Callable[[Batch], Tensor] | None
     ) -> None:
         """Given `critic_loss`, it fits the critic along with the policy."""
+        runtime, agent, settings, dials, *_ = shared
+        if critic_loss and not solver.descends:
+            raise UsageError(
+                f"{type(solver).__name__} fits the policy alone, so the critic needs its own "
+                "network and loss. Set network.shared=false and update.joint=false."
+            )
+        self._population = runtime.population
         self._agent = agent
+        self._solver = solver
         self._critic_loss = critic_loss
         advantage, update = settings.advantage, settings.update
         self._evaluate = partial(
@@ -49,34 +60,85 @@ class PolicyLearner:
             dials.optional("update.max_grad_norm", update.max_grad_norm),
             dials.optional("update.max_kl", update.max_kl),
         )
-        children = ["policy", "projection", *(["critic"] if critic_loss else [])]
-        self.solver = Adam(runtime, children, self.objective, adam)
+        self._children = ["policy", "projection", *(["critic"] if critic_loss else [])]
+        objective = partial(self.objective, stand_in=solver.stand_in)
+        self.adam = Adam(runtime, self._children, objective, adam)
         for_every_seed = torch.no_grad()(runtime.population.map)
         self._improve = Program(runtime, partial(for_every_seed, self._improve_seed), hot=False)
         self._measure = Program(runtime, partial(for_every_seed, self._measure_seed), hot=False)
-        self._target_metrics: Metrics = {}
+        self._metrics: Metrics = {}
+        self._room: ImprovedPolicy | None = None
+
+    def state(self) -> dict[str, Tensor]:
+        """Views of the numbers that a checkpoint must hold, with the seeds in front."""
+        return {f"policy_solver/{name}": tensor for name, tensor in self.adam.state.items()}
 
     def improve(self, batch: Batch) -> ImprovedPolicy:
         improved: ImprovedPolicy
-        improved, self._target_metrics = self._improve(batch)
+        improved, self._metrics = self._improve(batch)
         return improved
 
-    def project(self, order: NDArray[np.int64], batch: Batch, improved: ImprovedPolicy) -> None:
-        self.solver.job(order, batch, improved)()
+    def project(
+        self, order: NDArray[np.int64], batch: Batch, improved: ImprovedPolicy
+    ) -> ImprovedPolicy:
+        """Gives the target that the solver settled on."""
+        self._order, self._batch, self._improved = order, batch, improved
+        with torch.no_grad():
+            solved = self._solver(self, improved)
+        self._metrics = self._metrics | solved.diagnostics
+        return self._in_place(solved.improved)
+
+    @property
+    def parameters(self) -> Sequence[Tensor]:
+        return [self._population.parameters["policy"]]
+
+    def map(self, function: Callable[..., Result], *args: Any) -> Result:
+        def call(batch: Batch, *rest: Any) -> Result:
+            return function(self._agent.policy(batch.policy_inputs), *rest)
+
+        return self._population.map(call, self._batch, *args)
+
+    def loss(self, improved: ImprovedPolicy) -> Tensor:
+        loss, _ = self._population.map(self.objective, self._batch, improved)
+        return loss / self._batch.state_weight.mean(-1)
+
+    def descend(self, improved: ImprovedPolicy) -> None:
+        self.adam.job(self._order, self._batch, self._in_place(improved))()
+
+    def bookmark(self) -> Callable[[], None]:
+        fitted = [t for child, t in self._population.parameters.items() if child in self._children]
+        saved = [(tensor, tensor.clone()) for tensor in (*fitted, *self.adam.state.values())]
+
+        def go_back() -> None:
+            for tensor, before in saved:
+                tensor.copy_(before)
+
+        return go_back
+
+    def _in_place(self, improved: ImprovedPolicy) -> ImprovedPolicy:
+        """A program needs the same tensors each time, so a solver's own targets are copied."""
+        if improved is self._improved:
+            return improved
+        if self._room is None:
+            self._room = improved.map(Tensor.clone)
+        pytree.tree_map(Tensor.copy_, self._room, improved)
+        return self._room
 
     def measure(self, batch: Batch, improved: ImprovedPolicy) -> Metrics:
         """What the last iteration did, each [S]. NaN stands for undefined."""
         measured: Metrics = self._measure(batch, improved)
-        return measured | self._target_metrics
+        return measured | self._metrics
 
     def _improve_seed(self, batch: Batch) -> tuple[ImprovedPolicy, Metrics]:
         improved = self._agent.target(self._evaluate(batch))
         return improved.replace(diagnostics={}), _means("target/{}", improved.diagnostics)
 
-    def objective(self, batch: Batch, improved: ImprovedPolicy) -> tuple[Tensor, Tensor]:
+    def objective(
+        self, batch: Batch, improved: ImprovedPolicy, stand_in: ProjectionLoss | None = None
+    ) -> tuple[Tensor, Tensor]:
         """For one seed: the loss, and the KL moved."""
         fitted = self._agent.policy(batch.policy_inputs)
-        losses = self._agent.projection(improved, fitted).loss
+        losses = (stand_in or self._agent.projection)(improved, fitted).loss
         if self._has_bonus:
             losses = losses - self._entropy * batch.state_weight * fitted.entropy()
         if any(self._agent.policy.action_layout.bounded):

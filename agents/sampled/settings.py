@@ -13,6 +13,7 @@ from oppg.agents.settings import AnyCase, Count, Fraction, NonNegative, Positive
 class RolloutSettings(Settings):
     num_envs: Count = Field(16, description="environments for each seed")
     length: Count = Field(32, description="steps in each, between updates")
+    collector: Annotated[Literal["on_policy"], AnyCase] = "on_policy"
 
 
 class AdvantageSettings(Settings):
@@ -40,6 +41,7 @@ class UpdateSettings(Settings):
 
 
 class CriticSettings(Settings):
+    learner: Annotated[Literal["gae"], AnyCase] = "gae"
     learning_rate: NonNegative | None = Field(None, description="null follows the update's")
     weight: NonNegative = Field(0.5, description="what its squared error is multiplied by")
     normalise: bool = Field(True, description="predict returns in units of their running spread")
@@ -51,7 +53,7 @@ class CriticSettings(Settings):
 class LearningSettings(Settings):
     gamma: Fraction = 0.99
     state_weighting: Annotated[Literal["even", "discounted"], AnyCase] = "even"
-    solver: Literal["adam"] = "adam"
+    solver: Any = None
     rollout: RolloutSettings = Field(default_factory=RolloutSettings)
     advantage: AdvantageSettings = Field(default_factory=AdvantageSettings)
     update: UpdateSettings = Field(default_factory=UpdateSettings)

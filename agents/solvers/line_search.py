@@ -1,12 +1,20 @@
 """Choosing the polynomial target's α anew in each iteration."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from oppg.agents.operators import Distribution, Evaluation, ImprovedPolicy, PolynomialTarget
-from oppg.agents.solvers.settings import ALPHAS
+from oppg.agents.operators import (
+    Distribution,
+    Evaluation,
+    ImprovedPolicy,
+    ImprovementTarget,
+    PolynomialTarget,
+    ProjectionLoss,
+)
+from oppg.agents.solvers.interface import Fitting, Solved, Solver
+from oppg.errors import UsageError
 
 
 def gain(evaluation: Evaluation, fitted: Distribution) -> Tensor:
@@ -19,22 +27,43 @@ def gain(evaluation: Evaluation, fitted: Distribution) -> Tensor:
     return (evaluation.state_weight * (drawn - evaluation.v * evaluation.policy.kl(fitted))).sum()
 
 
-class LineSearch:
+class LineSearch(Solver):
     """Takes the least α whose projection has at least half the gain of α = 1, or else 1."""
 
-    def __init__(self, alphas: Sequence[float] = ALPHAS) -> None:
+    needs_q = True
+
+    def __init__(self, alphas: Sequence[float] = (0.05, 0.1, 0.25, 0.5, 0.75)) -> None:
+        if not isinstance(alphas, list | tuple) or not all(
+            isinstance(alpha, int | float) and 0 < alpha <= 1 for alpha in alphas
+        ):
+            raise ValueError(f"alphas must be a list of numbers in (0, 1], not {alphas}.")
         self.alphas = sorted({*alphas, 1.0})
 
-    def __call__(
-        self, evaluation: Evaluation, project: Callable[[ImprovedPolicy], Distribution]
-    ) -> ImprovedPolicy:
-        """Returns the chosen target, which is also the last that `project` was given.
+    def check(self, target: ImprovementTarget, projection: ProjectionLoss) -> None:
+        if type(target) is not PolynomialTarget:
+            raise UsageError("The line search chooses a polynomial's α. Use target=polynomial.")
+        if target.alpha != 1:
+            raise UsageError(
+                "The line search chooses target.alpha. Leave it at 1, and set solver.alphas."
+            )
 
-        `project` fits the policy to a target, starting from π every time.
-        """
-        enough = gain(evaluation, project(PolynomialTarget(1.0)(evaluation))) / 2
-        for alpha in self.alphas:
-            improved: ImprovedPolicy = PolynomialTarget(alpha)(evaluation)
-            if gain(evaluation, project(improved)) >= enough:
+    def __call__(self, fitting: Fitting, improved: ImprovedPolicy) -> Solved:
+        evaluation, go_back = improved.evaluation, fitting.bookmark()
+
+        def attempt(alpha: Tensor) -> tuple[ImprovedPolicy, Tensor]:
+            go_back()
+            sharpened = improved.replace(temperature=alpha, normaliser_power=alpha)
+            fitting.descend(sharpened)
+            return sharpened, fitting.map(lambda z, of_policy: gain(of_policy, z), evaluation)
+
+        alpha = torch.ones_like(evaluation.v[..., 0])
+        enough = attempt(alpha)[1] / 2
+        # A seed that has found its α repeats it, to the same effect, while the others search.
+        found = torch.zeros_like(alpha, dtype=torch.bool)
+        for candidate in self.alphas:
+            alpha = alpha.masked_fill(~found, candidate)
+            chosen, gained = attempt(alpha)
+            found |= gained >= enough
+            if found.all():
                 break
-        return improved.replace(diagnostics={"alpha": torch.tensor(alpha, dtype=torch.float64)})
+        return Solved(chosen, {"target/alpha": alpha})

@@ -3,4 +3,4 @@
 defaults:
   - override /target: polynomial
   - override /projection: kl
-solver: line_search
+  - override /solver: line_search

@@ -64,7 +64,7 @@ def test_the_logs_agree_and_a_finished_run_is_kept(tmp_path):
         ("env=four_rooms gamma=1", "needs a horizon"),
         ("env=chain agent=epps horizon=5", "stationary distribution"),
         ("env=chain total_steps=5", "setting of oppg train"),
-        ("env=chain agent=line_search target.alpha=0.5", "line_search.alphas"),
+        ("env=chain agent=line_search target.alpha=0.5", "solver.alphas"),
         ("env=chain agent=line_search target=softmax", "target=polynomial"),
         ("env=chain policy=neural network.memory=8", "network.memory"),
         ("env.id=oppg/Grid-v0", "needs a drawing"),

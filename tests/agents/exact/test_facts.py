@@ -1,6 +1,7 @@
 """What the theory promises of the operators, on random MDPs."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -75,8 +76,8 @@ def loss_gradient(task, policy, target, projection):
     return parameters_to_vector(torch.autograd.grad(loss, list(policy.parameters())))
 
 
-def step(task, policy, target, projection):
-    return list(iterate(task, policy, target, projection, 1))[-1]
+def step(task, policy, target, projection, solver=None):
+    return list(iterate(task, policy, target, projection, 1, solver))[-1]
 
 
 @for_random()
@@ -174,7 +175,9 @@ def test_line_search_takes_the_least_alpha_with_half_the_gain(task):
         returns[alpha] = step(task, policy, PolynomialTarget(alpha), KL).expected_return
         gains[alpha] = gain(evaluation, policy())
     expected = min(alpha for alpha in gains if gains[alpha] >= gains[1.0] / 2)
-    found = step(task, TablePolicy.shared(task.model), LineSearch([0.7, 0.55, 0.1]), KL)
+    found = step(
+        task, TablePolicy.shared(task.model), PolynomialTarget(), KL, LineSearch([0.7, 0.55, 0.1])
+    )
     assert (found.diagnostics["target/alpha"], found.expected_return) == (
         expected,
         returns[expected],
@@ -184,7 +187,8 @@ def test_line_search_takes_the_least_alpha_with_half_the_gain(task):
 def test_line_search_takes_one_when_no_alpha_gains_enough():
     task = Task(random_mdp().model, 0.9)
     evaluation, worse = Solution(task, tabular(task)()).evaluation(), tabular(task, 10.0)()
-    assert LineSearch([0.5])(evaluation, lambda improved: worse).temperature == 1
+    stuck = Mock(map=lambda function, *args: function(worse, *args))
+    assert LineSearch([0.5])(stuck, PolynomialTarget()(evaluation)).improved.temperature == 1
 
 
 @for_random(examples=8, horizons=(None,))

@@ -28,20 +28,21 @@ TABLE = {
     "polynomial_kl 0.5": (PolynomialTarget(0.5), KL, 0.0861289, 0.18036271, 0.1819378, 10),
     "polynomial_kl 0.25": (PolynomialTarget(0.25), KL, 0.14862051, 0.18111927, 0.18117229, 5),
     "polynomial_kl 0.1": (PolynomialTarget(0.1), KL, 0.17699411, 0.17565297, 0.17565446, None),
-    "line_search": (LineSearch(), KL, 0.06134071, 0.17487841, 0.1820132, 16),
+    "line_search": (PolynomialTarget(), KL, 0.06134071, 0.17487841, 0.1820132, 16),
     "mpo": (ExponentialTarget(10), KL, 0.03328473, 0.17809203, 0.18064915, 14),
     "ppo": (SoftmaxTarget(10), ReverseKLProjection(), 0.03367064, 0.03952894, 0.039529, None),
 }
 
 
-def returns(policy, target, projection, iterations):
-    return [step.expected_return for step in iterate(TASK, policy, target, projection, iterations)]
+def returns(policy, *method):
+    return [step.expected_return for step in iterate(TASK, policy, *method)]
 
 
 @pytest.mark.parametrize("agent", TABLE)
 def test_table(agent):
     target, projection, *expected, to_99_percent = TABLE[agent]
-    found = returns(TablePolicy.shared(TASK.model), target, projection, 400)
+    solver = LineSearch() if agent == "line_search" else None
+    found = returns(TablePolicy.shared(TASK.model), target, projection, 400, solver)
     assert [found[0], found[1], found[10], found[400]] == pytest.approx(
         [0.02206083, *expected], abs=1e-6
     )
