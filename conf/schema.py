@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 from oppg.agents.analysis.validation.settings import ValidationSettings
 from oppg.agents.exact.settings import ExactSettings
 from oppg.agents.runs.settings import TrainingSettings
-from oppg.agents.settings import AnyCase, Count, Natural, Settings
+from oppg.agents.settings import AnyCase, Count, Natural, NonNegative, Settings
 from oppg.errors import UsageError
 
 Schema = TypeVar("Schema", bound=Settings)
@@ -83,6 +83,12 @@ class ReportConfig(Settings):
         default_factory=dict, description="for each task, the returns that score 0 and 1"
     )
     out: str | None = Field(None, description="the folder to write; by default the same")
+
+
+class RaySettings(Settings):
+    address: str
+    cpus: NonNegative  # for each job
+    gpus: NonNegative
 
 
 def fields_of(schema: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:

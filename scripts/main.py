@@ -97,7 +97,7 @@ def _run(name: str, arguments: Sequence[str]) -> int:
                 sep="\n",
             )
         return 0
-    if options.multirun:
+    if options.multirun or any(word.startswith("launcher=") for word in options.overrides):
         from oppg.scripts.sweep import sweep
 
         return sweep(name, composer, options.overrides)

@@ -1,0 +1,86 @@
+"""Hands a sweep's jobs to an engine: one of Hydra's launchers, or Ray."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.hydra import Hydra
+from hydra.types import RunMode
+from omegaconf import OmegaConf
+
+from oppg.conf.composition import Composer, explained, key_of, quoted
+from oppg.conf.schema import RaySettings, validated
+from oppg.errors import RunError, UsageError
+from oppg.scripts.jobs import Worker
+
+# The module that each shipped preset needs, and the extra that brings it.
+_NEEDS = {
+    "joblib": ("hydra_plugins.hydra_joblib_launcher", "joblib"),
+    "slurm": ("hydra_plugins.hydra_submitit_launcher", "submitit"),
+    "submitit_local": ("hydra_plugins.hydra_submitit_launcher", "submitit"),
+    "ray": ("ray", "ray"),
+}
+
+
+def is_for_launcher(override: str) -> bool:
+    return key_of(override).replace("/", ".").partition(".")[0] in ("launcher", "hydra")
+
+
+class Launcher:
+    """Hydra sweeps only over the jobs' numbers, so workers need no configuration folders."""
+
+    def __init__(self, composer: Composer, overrides: Sequence[str]) -> None:
+        self._hydra = Hydra("oppg", composer.loader)
+        self._overrides = [composer.prepared(override) for override in overrides]
+        for override in overrides:
+            _check_installed(override.partition("=")[2])
+        with explained():
+            config = composer.loader.load_configuration("sweep", self._overrides, RunMode.MULTIRUN)
+        self._ray = None
+        is_basic = config.hydra.runtime.choices["hydra/launcher"] == "basic"
+        self.is_parallel = "launcher" in config or not is_basic
+        if "launcher" in config:
+            own: Any = OmegaConf.to_container(config.launcher)
+            if "address" not in own or not is_basic:
+                raise UsageError("launcher.KEY is for Ray. For the others, set hydra.launcher.KEY.")
+            self._ray = validated(RaySettings, own)
+
+    def launch(self, worker: Worker, count: int, logs: Path) -> list[int]:
+        """Each job's exit status."""
+        if self._ray:
+            return _on_ray(self._ray, worker, count)
+        place = "hydra.sweep.dir=" + quoted(str(logs).replace("${", "\\${"))
+        with explained():
+            overrides = [place, *self._overrides, f"job=range({count})"]
+            batches = self._hydra.multirun("sweep", worker, overrides, False)
+        return [job.return_value for batch in batches for job in batch]
+
+
+def _check_installed(preset: str) -> None:
+    if preset in _NEEDS:
+        module, extra = _NEEDS[preset]
+        if not (find_spec(module.partition(".")[0]) and find_spec(module)):
+            raise UsageError(f"The {preset} launcher needs an extra: pip install '.[{extra}]'")
+
+
+def _on_ray(settings: RaySettings, worker: Worker, count: int) -> list[int]:
+    # Hydra's own Ray launcher pins cloudpickle below 3, and oppg needs 3.
+    import ray
+
+    try:
+        connection = ray.init(settings.address, logging_level="warning")
+    except ConnectionError:
+        raise UsageError(
+            f"There is no Ray cluster at launcher.address={settings.address}. "
+            "Start one with: ray start --head"
+        ) from None
+    with connection:
+        wanted = {"num_cpus": settings.cpus, "num_gpus": settings.gpus}
+        task: Any = ray.remote(lambda job: worker({"job": job}))
+        jobs = [task.options(**wanted, max_retries=-1).remote(job) for job in range(count)]
+        ray.wait(jobs, num_returns=count)  # so that one lost job does not end the others
+        try:
+            return list(ray.get(jobs))
+        except ray.exceptions.RayError as error:
+            raise RunError(f"Ray could not run a job: {error}") from None
