@@ -54,7 +54,7 @@ class Composer:
                 raise UsageError(f"The configuration folder {folder} does not exist.")
             search_path.prepend("user", f"file://{Path(folder).resolve()}", anchor="main")
         self.loader = ConfigLoaderImpl(search_path)
-        self._values = set(schema.model_fields) - {"target", "projection", "env", "solver"}
+        self._values = set(schema.model_fields) - {"target", "projection", "env", "solver", "space"}
 
     def options(self, group: str) -> list[str]:
         return self.loader.get_group_options(group)

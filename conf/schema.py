@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, ValidationError, model_validator
 from pydantic.fields import FieldInfo
 
+from oppg.agents.analysis.search_space import TuningSettings
 from oppg.agents.analysis.validation.settings import ValidationSettings
 from oppg.agents.exact.settings import ExactSettings
 from oppg.agents.runs.settings import TrainingSettings
@@ -83,6 +84,10 @@ class ReportConfig(Settings):
         default_factory=dict, description="for each task, the returns that score 0 and 1"
     )
     out: str | None = Field(None, description="the folder to write; by default the same")
+
+
+class TuneConfig(TuningSettings, TrainConfig):
+    seeds: Count = Field(4, description="that each trial is scored on, in one process")
 
 
 class RaySettings(Settings):

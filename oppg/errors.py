@@ -1,5 +1,7 @@
 """Failures that the command line reports as a message, without a traceback."""
 
+import importlib
+
 
 class OppgError(Exception):
     """A failure whose message names the cause and the fix."""
@@ -20,3 +22,14 @@ class Interrupted(KeyboardInterrupt):
         super().__init__(signal_number, saved_steps)
         self.signal_number = signal_number
         self.saved_steps = saved_steps
+
+
+def require(module: str, extra: str) -> None:
+    """Imports a module that only an extra installs."""
+    try:
+        importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"This needs {error.name}, from the extra {extra}. In oppg's folder, run: "
+            f"pip install '.[{extra}]'"
+        ) from None

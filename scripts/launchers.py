@@ -1,7 +1,6 @@
 """Hands a sweep's jobs to an engine: one of Hydra's launchers, or Ray."""
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from omegaconf import OmegaConf
 
 from oppg.conf.composition import Composer, explained, key_of, quoted
 from oppg.conf.schema import RaySettings, validated
-from oppg.errors import RunError, UsageError
+from oppg.errors import RunError, UsageError, require
 from oppg.scripts.jobs import Worker
 
 # The module that each shipped preset needs, and the extra that brings it.
@@ -34,7 +33,8 @@ class Launcher:
         self._hydra = Hydra("oppg", composer.loader)
         self._overrides = [composer.prepared(override) for override in overrides]
         for override in overrides:
-            _check_installed(override.partition("=")[2])
+            if needed := _NEEDS.get(override.partition("=")[2]):
+                require(*needed)
         with explained():
             config = composer.loader.load_configuration("sweep", self._overrides, RunMode.MULTIRUN)
         self._ray = None
@@ -55,13 +55,6 @@ class Launcher:
             overrides = [place, *self._overrides, f"job=range({count})"]
             batches = self._hydra.multirun("sweep", worker, overrides, False)
         return [job.return_value for batch in batches for job in batch]
-
-
-def _check_installed(preset: str) -> None:
-    if preset in _NEEDS:
-        module, extra = _NEEDS[preset]
-        if not (find_spec(module.partition(".")[0]) and find_spec(module)):
-            raise UsageError(f"The {preset} launcher needs an extra: pip install '.[{extra}]'")
 
 
 def _on_ray(settings: RaySettings, worker: Worker, count: int) -> list[int]:

@@ -1,0 +1,2 @@
+# For a space that is typed on the command line.
+{}

@@ -1,0 +1,2 @@
+target:
+  beta: {low: 0.25, high: 16.0, log: true}

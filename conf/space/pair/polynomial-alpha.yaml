@@ -1,0 +1,2 @@
+target:
+  alpha: {low: 0.05, high: 1.0, log: true}

@@ -1,0 +1,2 @@
+projection:
+  clip: {low: 0.05, high: 0.4}
