@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError, model_validator
 from pydantic.fields import FieldInfo
@@ -75,6 +75,14 @@ class EvaluateConfig(Settings):
     best: bool = Field(False, description="the best policy that evaluation kept, not the last")
     max_steps: Count | None = Field(None, description="null follows evaluation.max_steps")
     env: dict[str, Any] = Field(default_factory=dict, description="changes, as env.kwargs.size=9")
+    video: str | None = Field(None, description="a .gif or .mp4 file to record an episode in")
+
+
+class ExportConfig(Settings):
+    run: str = Field(description="the run's folder")
+    format: Annotated[Literal["onnx"], AnyCase] = "onnx"
+    best: bool = Field(False, description="the best policy that evaluation kept, not the last")
+    deterministic: bool = Field(True, description="the likeliest action; false draws one")
 
 
 class ReportConfig(Settings):

@@ -1,48 +1,75 @@
 """oppg evaluate"""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from oppg.agents.runs.folder import RunFolder
 from oppg.conf.composition import Request, put
 from oppg.conf.schema import EvaluateConfig, TrainConfig, validated
 from oppg.errors import UsageError
 
+if TYPE_CHECKING:
+    from oppg.agents.runs.saved_policy import SavedPolicy
+
 SCHEMA = EvaluateConfig
+POSITIONAL = "run"
 EXAMPLES = """\
 examples:
   oppg evaluate run=runs/a episodes=100
+  oppg evaluate run=runs/a video=play.gif
   oppg evaluate run=runs/a best=true env.kwargs.size=9"""
 
 
 def run(request: Request) -> int:
     config = validated(EvaluateConfig, request.values)
-    stored = RunFolder(Path(config.run)).config()
+    video = Path(config.video).expanduser() if config.video else None
+    if video and video.suffix.lower() not in (".gif", ".mp4"):
+        raise UsageError(f"video is {config.video!r}. Name a file that ends in .gif or .mp4.")
+    folder = RunFolder(Path(config.run).expanduser())
+    stored = folder.config()
     put(stored, "env.kwargs", stored.get("evaluation", {}).get("kwargs", {}))
     put(stored, "env", config.env)
 
+    from oppg.agents.analysis import intervals
     from oppg.agents.runs.resources import using_threads
-    from oppg.agents.runs.saved_policy import SavedPolicy, read_policy
     from oppg.agents.sampled.evaluation import Evaluator, evaluation_width
     from oppg.agents.sampled.streams import Streams
     from oppg.conf import objects
     from oppg.envs.making import make_batch
 
-    read_policy(config.run, config.best)  # says so where the folder is a study, or has no policy
+    policy = load_policy(folder, config.best)
     trained = validated(TrainConfig, stored)
-    objects.refuse_descriptions({key: stored[key] for key in ("env", "network")})
-    policy = SavedPolicy(config.run, objects.encoder(trained.network.encoder), config.best)
+    objects.refuse_descriptions({"env": stored["env"]})
     network, spec = policy.network, objects.env_spec(trained.env)
+    max_steps = config.max_steps or trained.evaluation.max_steps
     with make_batch(spec, evaluation_width(config.episodes)) as envs, using_threads(1):
-        if (envs.observation_layout, envs.action_layout) != (
-            network.observation_layout,
-            network.action_layout,
-        ):
+        layouts = envs.observation_layout, envs.action_layout
+        if layouts != (network.observation_layout, network.action_layout):
             raise UsageError(f"The policy was trained on other spaces than {spec.name} has.")
+        if video:
+            from oppg.agents.analysis.video import record
+
+            print(f"Recorded {record(policy, spec, video, config.seed, max_steps)}: {video}")
         evaluator = Evaluator(policy.runtime, network, envs, [Streams(config.seed)])
-        [trials] = evaluator.play(config.episodes, config.max_steps or trained.evaluation.max_steps)
+        [trials] = evaluator.play(config.episodes, max_steps)
     for name, returns in ("sampled", trials.sampled), ("deterministic", trials.deterministic):
-        print(f"{name:14}{returns.mean():.4g}, from {returns.min():.4g} to {returns.max():.4g}")
-    print(
-        f"Evaluation return {trials.headline.mean():.4g} over {config.episodes} episodes of {spec.name}"
-    )
+        extremes = f"from {returns.min():.4g} to {returns.max():.4g}"
+        print(f"{name:14}{intervals.mean(returns)}, {extremes}")
+    mean, low, high = map(intervals.rounded, intervals.mean(trials.headline))
+    interval = f" (95% interval {low} to {high})" if config.episodes > 1 else ""
+    print(f"Evaluation return {mean}{interval} over {config.episodes} episodes of {spec.name}")
     return 0
+
+
+def load_policy(folder: RunFolder, best: bool) -> SavedPolicy:
+    """Imports the encoder that the run names."""
+    network = folder.config().get("network", {})
+
+    from oppg.agents.runs.saved_policy import SavedPolicy, read_policy
+    from oppg.conf import objects
+
+    read_policy(folder.path, best)  # says so where the folder is a study, or has no policy
+    objects.refuse_descriptions({"network": network})
+    return SavedPolicy(folder.path, objects.encoder(network.get("encoder", "auto")), best)

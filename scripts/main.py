@@ -15,6 +15,7 @@ from oppg.errors import Interrupted, OppgError, UsageError
 COMMANDS = {
     "train": "train an agent from rollouts",
     "evaluate": "play a trained policy",
+    "export": "write a trained policy as an ONNX file",
     "tune": "search for the best settings",
     "report": "compare the runs in a folder, in tables and figures",
     "exact": "iterate a pair of operators exactly, on a finite environment",

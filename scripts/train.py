@@ -58,6 +58,7 @@ def plan(
     encoder: CustomEncoder | None = None,
     watchers: Sequence[Callable[..., Any]] = (),
 ) -> Plan:
+    from oppg.agents.analysis.pictures import watch_board
     from oppg.agents.analysis.truth import watch_truth
     from oppg.agents.runs.training import Plan
     from oppg.agents.sampled.learner import Method
@@ -74,7 +75,8 @@ def plan(
     out = Path(config.out).expanduser() if config.out else None
     env = objects.env_spec(config.env)
     truth = partial(watch_truth, env, config.logging.truth, config.total_steps)
-    return Plan(config, env, method, stored, out, [truth, *watchers])
+    pictures = partial(watch_board, env, config.logging.pictures, config.total_steps)
+    return Plan(config, env, method, stored, out, [truth, pictures, *watchers])
 
 
 def _last_line(result: Run) -> str:

@@ -50,7 +50,7 @@ class Encoder(nn.Module):
         parts = self._layout.parts
         columns = observations.split([part.size for part in parts], -1)
         return [
-            piece.float().reshape(len(piece), *(part.shape or (1,)))
+            piece.float().reshape(piece.shape[0], *(part.shape or (1,)))
             for part, piece in zip(parts, columns, strict=True)
             if part in self._chosen
         ]

@@ -97,5 +97,5 @@ class Policy(nn.Module):
             outputs = outputs.masked_fill(
                 nn.functional.pad(forbidden, (0, self._numbers)), IMPOSSIBLE
             )
-        spread = [] if self.log_std is None else [self.log_std.expand(len(outputs), -1)]
+        spread = [] if self.log_std is None else [self.log_std.expand(outputs.shape[0], -1)]
         return joined([outputs, *spread])

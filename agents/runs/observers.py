@@ -93,6 +93,8 @@ class Logging:
     def __call__(self, iteration: Iteration) -> None:
         for log, metrics in zip(self._logs, iteration.metrics, strict=True):
             log.write(metrics, to_tensorboard=iteration.is_detailed)
+        for (seed, tag), png in iteration.images.items():
+            self._logs[seed].write_image(iteration.learner.steps, tag, png)
 
 
 class ProgressBar:

@@ -30,6 +30,9 @@ class LoggingSettings(Settings):
     truth: Annotated[bool | Literal["auto"], AnyCase] = Field(
         "auto", description="log exact values on a finite environment; auto where that is cheap"
     )
+    pictures: Annotated[bool | Literal["auto"], AnyCase] = Field(
+        "auto", description="draw the policy on a grid environment; auto where that is cheap"
+    )
 
 
 class TrainingSettings(LearningSettings):

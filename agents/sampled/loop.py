@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from oppg.agents.operators import ImprovedPolicy
 from oppg.agents.sampled.episodes import Episodes
@@ -21,6 +21,7 @@ class Iteration:
     metrics: list[dict[str, float]]  # for each seed; an observer may add to them
     is_last: bool  # an observer may set it, to end the run
     is_detailed: bool = False  # whether costly metrics are wanted
+    images: dict[tuple[int, str], bytes] = field(default_factory=dict)  # PNGs, by seed and tag
 
 
 Observer = Callable[[Iteration], None]

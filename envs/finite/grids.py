@@ -41,6 +41,7 @@ def grid_model(drawing: str, name: str = "The grid") -> FiniteModel:
         next_state=next_state.ravel(),
         reward=(goal[next_state] & ~goal[:, None]).ravel().astype(np.float64),
         terminated=goal[next_state].ravel(),
+        cells=cells[1:-1, 1:-1],
     )
 
 

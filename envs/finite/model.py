@@ -44,6 +44,7 @@ class FiniteModel:
     # [S, D]: what the agent sees, as `finite_model` fills it in. Without it, the state's index.
     observations: NDArray[Any] | None = None
     observation_layout: ObservationLayout | None = None
+    cells: NDArray[np.str_] | None = None  # a grid world's drawing, for pictures
 
     @classmethod
     def from_table(

@@ -1,0 +1,3 @@
+defaults:
+  - oppg_schema
+  - _self_
