@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from hydra import version
@@ -17,10 +16,10 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from packaging.version import Version
-from yaml import YAMLError
 
 from oppg.agents.settings import Settings
 from oppg.conf.schema import fields_of
+from oppg.conf.user_files import UserFiles
 from oppg.errors import UsageError
 
 # Their values are paths, which may hold what Hydra's grammar would take for syntax.
@@ -50,9 +49,7 @@ class Composer:
         ConfigStore.instance().store("oppg_schema", defaults)
         search_path = create_config_search_path("pkg://oppg.conf")
         for folder in reversed(folders):
-            if not Path(folder).is_dir():
-                raise UsageError(f"The configuration folder {folder} does not exist.")
-            search_path.prepend("user", f"file://{Path(folder).resolve()}", anchor="main")
+            search_path.prepend("user", UserFiles.address(folder), anchor="main")
         self.loader = ConfigLoaderImpl(search_path)
         self._values = set(schema.model_fields) - {"target", "projection", "env", "solver", "space"}
 
@@ -139,7 +136,7 @@ def explained() -> Iterator[None]:
             f"Cannot read {error.override.lstrip('+')!r}. Put a value with special characters in "
             "quotes that reach oppg, as in \"key='a=b'\"."
         ) from None
-    except (HydraException, OmegaConfBaseException, YAMLError, UnicodeDecodeError) as error:
+    except (HydraException, OmegaConfBaseException) as error:
         if "Ambiguous value for argument" in str(error):
             argument = str(error).split("'")[1].lstrip("+")
             raise UsageError(

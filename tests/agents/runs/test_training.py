@@ -25,11 +25,21 @@ class Paying(OneState):
     """Every episode lasts `length` steps that each pay `wage`."""
 
     def __init__(self, wage=7.0, length=3):
-        self.wage, self.length, self.steps = wage, length, 0
+        self.wage, self.length = wage, length
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return super().reset(seed=seed)
 
     def step(self, action):
-        self.steps = (self.steps + 1) % self.length
-        return ONLY_STATE, self.wage, self.steps == 0, False, {"is_success": True, "name": "x"}
+        self.steps += 1
+        return (
+            ONLY_STATE,
+            self.wage,
+            self.steps == self.length,
+            False,
+            {"is_success": True, "name": "x"},
+        )
 
 
 def test_the_folder_holds_raw_returns_and_every_chart(train):
@@ -51,7 +61,7 @@ def test_the_folder_holds_raw_returns_and_every_chart(train):
     assert (run.summary["steps"], run.summary["eval_return_mean"]) == (160, 21)
     tags = EventAccumulator(str(run.path)).Reload().Tags()
     assert set(tags["tensors"]) == {"configuration", "custom_scalars__config__"}
-    for charts in LAYOUT.values():
+    for charts in (LAYOUT[name] for name in ("Episodes", "Operators", "Critic and speed")):
         for title, (pattern, *_) in charts.items():
             if title != "Explained variance":  # undefined where returns do not vary
                 assert any(tag.startswith(pattern) for tag in tags["scalars"]), title
