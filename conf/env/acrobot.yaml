@@ -2,3 +2,7 @@
 env:
   id: Acrobot-v1
 total_steps: 150_000
+network:
+  activation: tanh
+update:
+  entropy: 0.05

@@ -2,3 +2,4 @@
 env:
   id: Pendulum-v1
 total_steps: 150_000
+gamma: 0.95

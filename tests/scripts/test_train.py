@@ -130,7 +130,8 @@ def test_a_users_exception_keeps_its_traceback(tmp_path):
 
 
 def test_help_lists_choices_and_settings_without_importing_torch():
-    code = "import sys; from oppg.scripts.main import main; main(['train', '-h']); print('torch' in sys.modules)"
+    code = "import sys; from oppg.scripts.main import main; main(['train', '-h'])\n"
+    code += "print('torch' in sys.modules)"
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "op_reinforce" in output and "update.learning_rate=" in output
     assert output.endswith("False\n")

@@ -204,10 +204,10 @@ def test_a_stored_run_of_format_1_opens_whole(tmp_path):
     run = shutil.copytree(stored, tmp_path / "a")
     env, policy, steps = gymnasium.make("CartPole-v1"), oppg.load(run), 0
     observation, _ = env.reset(seed=0)
-    for steps in range(1, 501):
+    fallen = False
+    while not fallen and steps < 500:
+        steps += 1
         observation, _, fallen, *_ = env.step(policy.act(observation, deterministic=True))
-        if fallen:
-            break
     assert steps > 200  # an untrained policy lasts about ten
     before = RunFolder(run).summary()
     after = oppg.train(resume=run, total_steps=before["steps"] + 1).summary
