@@ -42,7 +42,7 @@ def with_exact_critics(subject: Subject, false_alarm: float) -> list[Look]:
 
 
 def as_trained(subject: Subject) -> list[Comparison]:
-    """With a learnt critic, the settings' own state weights and centring, and the clip active."""
+    """With a learnt critic, the settings' own state weights, centring and bonus, and the clip."""
     sampler = Sampler(subject, subject.settings, [subject.logits, subject.far], stream=2)
     sampler.use_critic(learnt_critic(subject, sampler))
     for _ in range(_PLAYS_AS_TRAINED):

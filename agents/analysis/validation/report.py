@@ -15,6 +15,7 @@ from oppg.agents.analysis.validation.subject import Subject
 from oppg.agents.operators import Claim
 from oppg.agents.operators.claims import claim_of
 from oppg.agents.sampled.learner import Method
+from oppg.agents.solvers.interface import Descent
 
 log = logging.getLogger(__name__)
 _EXIT_STATUS = {"FAIL": 1, "UNDECIDED": 3}
@@ -86,8 +87,8 @@ class Report:
         columns = f"{'bias':>7} {'interval':>14} {'cosine':>7} {'variance':>8}"
         lines = [
             "1. Does the sampled gradient estimate the pair's exact gradient?",
-            f"   Bias and variance are relative to it. All exact-critic intervals hold at once "
-            f"with chance {100 * (1 - self.settings.false_alarm):g}%.",
+            "   Bias and variance are relative to it. The chance of a false alarm is below "
+            f"{100 * self.settings.false_alarm:g}%.",
             "",
             f"{'':14}{' z = π ':─^39}  {' z ≠ π ':─^39}",
             f"{'steps':>12}  {columns}  {columns}",
@@ -99,8 +100,8 @@ class Report:
         return [
             *lines,
             "",
-            "   As trained is with a learnt critic and training's state weights and clip. "
-            "It never fails.",
+            "   As trained, which never fails: a learnt critic, and training's weights, centring, "
+            "bonus and clip.",
             "   {}: {}.".format(*self.estimator),
         ]
 
@@ -121,6 +122,8 @@ class Report:
 
 def validate(method: Method, settings: ValidationSettings, problems: Sequence[Problem]) -> Report:
     subjects = [Subject(problem, method, settings) for problem in problems]  # any refusal is here
+    if type(method.solver) is not Descent:
+        log.warning("Only the pair is validated: %s is not run.", type(method.solver).__name__)
     findings = []
     for subject in subjects:
         log.info("Sampling %s…", subject.problem.name)

@@ -121,7 +121,7 @@ class Sampler:
     def _logits(self, weights: Tensor) -> Tensor:
         """The lookup table, which comes first among the policy's weights, as a view [R, S, A]."""
         states, width = self._shape
-        return weights[:, : states * width].unflatten(1, self._shape)[..., :-1]
+        return weights[:, : states * width].view(-1, states, width)[..., :-1]
 
     def use_critic(self, critic: CriticTable) -> None:
         """Each head just picks its columns of a table."""
@@ -140,12 +140,15 @@ class Sampler:
 
 def learnt_critic(subject: Subject, sampler: Sampler) -> CriticTable:
     """Training's critic, on the environment's own observations, after it has watched π a while."""
-    model, settings = subject.model, subject.settings
+    model = subject.model
     assert model.observations is not None
     seen = torch.from_numpy(model.observations)
     # Apart from the policy, which is a table here and does not learn.
     settings = changed(
-        settings, update={"joint": False}, network={"shared": False, "memory": 0}, schedule={}
+        subject.settings,
+        update={"joint": False},
+        network={"shared": False, "memory": 0},
+        schedule={},
     )
     spec = replace(subject.problem.env, backend="gymnasium")
     with make_batch(spec, settings.rollout.num_envs) as envs:
