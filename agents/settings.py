@@ -1,6 +1,6 @@
 """The base of every group of settings: typed, range-checked and closed to unknown keys."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -19,3 +19,4 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 AnyCase = BeforeValidator(_lower_case)
+Formulation = Literal["state_action", "trajectory"]

@@ -23,7 +23,7 @@ from oppg.conf.user_files import UserFiles
 from oppg.errors import UsageError
 
 # Their values are paths, which may hold what Hydra's grammar would take for syntax.
-_PATH_KEYS = "out", "run", "resume", "init", "folder", "video"
+_PATH_KEYS = "out", "run", "resume", "init", "teacher", "folder", "video"
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,8 @@ class Composer:
         for folder in reversed(folders):
             search_path.prepend("user", UserFiles.address(folder), anchor="main")
         self.loader = ConfigLoaderImpl(search_path)
-        self._values = set(schema.model_fields) - {"target", "projection", "env", "solver", "space"}
+        groups = {"target", "projection", "env", "solver", "formulation", "space"}
+        self._values = set(schema.model_fields) - groups
 
     def options(self, group: str) -> list[str]:
         return self.loader.get_group_options(group)
@@ -90,11 +91,12 @@ def request_from(config: DictConfig, hydra: DictConfig) -> Request:
     chosen = hydra.runtime.choices
     if "method" in values and values["method"] is None and chosen.get("target"):
         whole = chosen.get("agent") and not {"target", "projection"} & set(typed)
-        values["method"] = (
-            chosen["agent"] if whole else f"{chosen['target']}-{chosen['projection']}"
-        )
+        names = [chosen["agent"]] if whole else [chosen["target"], chosen["projection"]]
         if "solver" in typed:
-            values["method"] += f"-{chosen['solver']}"
+            names.append(chosen["solver"])
+        if values.get("formulation") == "trajectory":
+            names.append("trajectory")
+        values["method"] = "-".join(names)
     return Request(values, typed)
 
 

@@ -11,3 +11,4 @@ defaults:
   - optional exact/target: ${target}
   - optional exact/projection: ${projection}
   - optional exact/task: ${env}-${target}
+  - formulation: null

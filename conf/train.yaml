@@ -10,3 +10,4 @@ defaults:
   - optional pair: ${target}-${projection}
   - env: null
   - optional tuned: ${env}/${target}-${projection}
+  - formulation: null

@@ -111,8 +111,9 @@ def _config(
     }
     changes = {key: fspath(x) if isinstance(x, PathLike) else x for key, x in settings.items()}
     changes |= {role: given for role, given in pair.items() if isinstance(given, Mapping)}
-    if isinstance(changes.get("solver"), str):
-        choices["solver"] = changes.pop("solver")
+    for group in "solver", "formulation":
+        if isinstance(changes.get(group), str):
+            choices[group] = changes.pop(group)
     if isinstance(env, str) and env in composer.options("env"):
         choices["env"] = env
     elif env is not None:

@@ -68,7 +68,9 @@ class Truth:
             metrics = iteration.metrics[seed]
             metrics["truth/return"] = expected_return
             metrics["truth/gap_to_optimum"] = self._optimum - expected_return
-            metrics["truth/critic_error"] = float(np.sqrt(d @ (critic.numpy() - v) ** 2 / d.sum()))
+            if self._learner.critic.learns_value and not self._learner.agent.teacher:
+                squares = (critic.numpy() - v) ** 2
+                metrics["truth/critic_error"] = float(np.sqrt(d @ squares / d.sum()))
             if self._previous:
                 bound = self._previous[seed].lower_bound(solution.policy).item()
                 metrics["truth/bound_slack"] = expected_return - bound

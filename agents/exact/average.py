@@ -19,10 +19,10 @@ class AverageReward(Task):
     """
 
     def __init__(self, model: FiniteModel) -> None:
-        super().__init__(model, gamma=0.0)  # as no sum of rewards is finite at 1
+        super().__init__(model, gamma=0.0)  # which would refuse 1
         self.gamma = 1.0
         parts, _ = csgraph.connected_components(
-            self._chain(1.0 * model.allowed) > 0, True, "strong"
+            self._chain(model.allowed.astype(float)) > 0, True, "strong"
         )
         if model.terminated.any() or parts > 1:
             raise UsageError(
@@ -46,7 +46,7 @@ class AverageReward(Task):
         ones = sparse.csr_array(np.ones((states, 1))) @ sparse.csr_array(first[None] * 1.0)
         factors = linalg.splu((sparse.eye_array(states) - chain + ones).tocsc())
         v = factors.solve((policy * self.reward).sum(-1))
-        d = factors.solve(first * 1.0, "T").clip(0)
+        d = factors.solve(first * 1.0, "T").clip(0)  # type: ignore[call-overload]
         gain = float(v[0])
         v += gain - d @ v
         return Values(gain, v, self._backup(v) - gain, d)

@@ -8,8 +8,16 @@ from oppg.agents.exact.policies import ExactPolicy
 from oppg.agents.exact.task import Task, Values
 from oppg.agents.operators import Categorical, Evaluation
 from oppg.agents.solvers.line_search import gain
+from oppg.envs.finite.model import Floats
 
 _FLOOR_MARGIN = 0.1  # as a share of Q's range
+
+
+def floor_under(q: Floats) -> float:
+    """0 if that is low enough. Otherwise below every Q, as an action at the floor is lost."""
+    if q.min() >= -1e-12 * q.max():
+        return 0.0
+    return float(q.min() - _FLOOR_MARGIN * (np.ptp(q) or -q.min()))
 
 
 class Solution:
@@ -24,11 +32,7 @@ class Solution:
 
     @property
     def floor(self) -> float:
-        """0 if that is low enough. Otherwise below every Q, as an action at the floor is lost."""
-        q = self.values.q[self.task.model.allowed]
-        if q.min() >= -1e-12 * q.max():
-            return 0.0
-        return float(q.min() - _FLOOR_MARGIN * (np.ptp(q) or -q.min()))
+        return floor_under(self.values.q[self.task.model.allowed])
 
     def evaluation(self, floor: float | None = None, time_limit: int | None = None) -> Evaluation:
         """Every state and action. A `time_limit` cuts d short, as rollouts do, but not Q."""

@@ -56,9 +56,8 @@ class Flows:
         ends[-actions:] = 1
         onward = sparse.vstack([task.onward, sparse.csr_array((actions, model.states))])
         leaving = sparse.csr_array((np.ones(len(pairs)), (pairs, pairs // actions)))
-        self.change = sparse.csr_array(
-            task.gamma * sparse.hstack([onward, sparse.csr_array(ends[:, None])]) - leaving
-        )
+        moves = sparse.hstack([onward, sparse.csr_array(ends[:, None])], "csr", float)
+        self.change = sparse.csr_array(moves * task.gamma - leaving)
         self.restart = (1 - task.gamma) * np.append(model.start, 0)
         self.reward = np.append(task.reward, np.zeros(actions))
         self._ends = ends[:-actions]
@@ -68,7 +67,7 @@ class Flows:
         waiting = (np.arange(self._shape[1]) == 0) & (self._task.gamma < 1)
         pairs = np.flatnonzero(np.append(self._task.model.allowed, waiting))
         balance, needed = self._constraints(pairs)
-        found = optimize.linprog(-self.reward[pairs], A_eq=balance, b_eq=needed)
+        found = optimize.linprog(-self.reward[pairs], A_eq=balance, b_eq=needed)  # type: ignore[call-overload]
         if found.fun is None or found.x is None:
             raise RunError(f"The linear program was not solved: {found.message}")
         return Optimum(-found.fun, self._table(pairs, found.x))
@@ -83,7 +82,7 @@ class Flows:
 
         def cost(ratio: Floats) -> tuple[float, Floats]:
             penalty, slope, _ = _with_slopes(target.penalty, ratio)
-            return q @ (eta * penalty - reward * ratio), q * (eta * slope - reward)
+            return float(q @ (eta * penalty - reward * ratio)), q * (eta * slope - reward)
 
         found = optimize.minimize(  # type: ignore[call-overload]
             cost,
@@ -171,7 +170,8 @@ class _Dual(NamedTuple):
 
     def _newton(self, v: Floats, free: Indices, eta: float, tolerance: float) -> _Point:
         point = self._at(v, eta)
-        moves = sparse.hstack([self.change[:, free], -np.ones((len(self.q), 1))], "csr")
+        by_multiplier = sparse.csr_array(-np.ones((len(self.q), 1)))
+        moves = sparse.hstack([self.change[:, free], by_multiplier], "csr")
         for _ in range(_MOST_STEPS):
             error = np.abs(point.imbalance).sum()
             if error < tolerance:

@@ -14,7 +14,9 @@ from oppg.agents.exact.flows import Flows
 from oppg.agents.exact.policies import ExactPolicy
 from oppg.agents.exact.projecting import project
 from oppg.agents.exact.task import Task
+from oppg.agents.exact.trajectories import AtSteps, Trajectories
 from oppg.agents.operators import (
+    Categorical,
     EntropicTarget,
     Evaluation,
     ImprovedPolicy,
@@ -39,20 +41,30 @@ def iterate(
     projection: ProjectionLoss,
     iterations: int,
     solver: Solver | None = None,
+    *,
+    teacher: Solution | None = None,
+    trajectories: Trajectories | None = None,
 ) -> Iterator[Iteration]:
-    """Improves `policy` in place. Yields its J at the start, and after each iteration."""
+    """Improves `policy` in place. Yields its J at the start, and after each iteration.
+
+    A `teacher` is evaluated in the policy's place. `trajectories` give the trajectory form.
+    """
     solver = solver or Descent()
-    fitting = _Fitting(policy, solver.stand_in or projection)
+    fitted = AtSteps(task, policy, trajectories) if trajectories else policy
+    fitting = _Fitting(fitted, solver.stand_in or projection)
     solution = Solution(task, policy())
     yield Iteration(0, solution.values.expected_return, {})
     for number in range(1, iterations + 1):
-        improved: ImprovedPolicy = target(_evaluation(solution, target))
+        improved: ImprovedPolicy = target(_evaluation(teacher or solution, target, trajectories))
         improved.check_shapes()
         if improved.log_mass.isnan().any() or not improved.weight.isfinite().all():
             raise RunError("The target gave NaN or an infinite weight. Check its forward method.")
+        old = fitted()
         solved = solver(fitting, improved)
         before, solution = solution, Solution(task, policy())
-        diagnostics = _diagnostics(before, solution, solved, projection)
+        diagnostics = _diagnostics(old, fitted(), solved, projection) | _surrogates(
+            before, solution
+        )
         yield Iteration(number, solution.values.expected_return, diagnostics)
 
 
@@ -69,7 +81,7 @@ class _Fitting:
         return function(self.policy(), *args)
 
     def loss(self, improved: ImprovedPolicy) -> Tensor:
-        losses: Tensor = self.projection(improved, self.policy()).loss
+        losses = improved.projected(self.projection, self.policy()).loss
         return losses.sum() / improved.evaluation.state_weight.sum()
 
     def descend(self, improved: ImprovedPolicy) -> None:
@@ -84,33 +96,41 @@ class _Fitting:
         return go_back
 
 
-def _evaluation(solution: Solution, target: ImprovementTarget) -> Evaluation:
-    """From the critic that the target asks for."""
+def _evaluation(
+    solution: Solution, target: ImprovementTarget, trajectories: Trajectories | None
+) -> Evaluation:
+    """From the critic that the formulation or the target asks for."""
+    if trajectories:
+        return trajectories.evaluation(solution)
     if isinstance(target, EntropicTarget):
         return Flows(solution.task).dual(solution, target).evaluation
     return solution.evaluation()
 
 
 def _diagnostics(
-    before: Solution, after: Solution, solved: Solved, projection: ProjectionLoss
+    old: Categorical, new: Categorical, solved: Solved, projection: ProjectionLoss
 ) -> dict[str, float]:
-    """Means over the states under d, named as in training, and the two models of J."""
+    """Means over the states under d, named as in training."""
     improved = solved.improved
-    d, old, new = improved.evaluation.state_weight, before.policy, after.policy
+    d = improved.evaluation.state_weight
     found = {"policy/kl_moved": old.kl(new), "policy/entropy": new.entropy()}
     found |= {f"target/{name}": value for name, value in improved.diagnostics.items()}
     found |= solved.diagnostics
     for when, fitted in ("before", old), ("after", new):
-        for name, value in projection(improved, fitted).diagnostics.items():
+        for name, value in improved.projected(projection, fitted).diagnostics.items():
             # Unlike the others, the divergence comes weighted.
             mean = value.sum() / d.sum() if name == "divergence" else value
             found[f"projection/{name}_{when}"] = mean
-    if math.isfinite(before.task.safe_floor):
-        found["surrogate/lower_bound"] = before.lower_bound(new)
-    found["surrogate/cpi"] = before.cpi_surrogate(new)
     return {
         name: float(
             d @ value.double() / d.sum() if value.shape == d.shape else value.double().mean()
         )
         for name, value in found.items()
     }
+
+
+def _surrogates(before: Solution, after: Solution) -> dict[str, float]:
+    found = {"surrogate/cpi": float(before.cpi_surrogate(after.policy))}
+    if math.isfinite(before.task.safe_floor):
+        found["surrogate/lower_bound"] = float(before.lower_bound(after.policy))
+    return found

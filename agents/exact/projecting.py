@@ -29,7 +29,7 @@ def project(policy: ExactPolicy, improved: ImprovedPolicy, projection: Projectio
             guess = _power_mean(policy, improved.log_mass, weight * emphasis, projection.power)
 
     def loss(fitted: Categorical) -> Tensor:
-        total: Tensor = projection(improved, fitted).loss @ emphasis
+        total: Tensor = improved.projected(projection, fitted).loss @ emphasis
         return total
 
     # The unit is how hard the states pull before their pulls cancel, so that convergence means

@@ -21,6 +21,7 @@ from oppg.agents.operators.targets import (
     GreedyTarget,
     PolynomialTarget,
     SoftmaxTarget,
+    TeacherTarget,
 )
 
 __all__ = [
@@ -43,4 +44,5 @@ __all__ = [
     "RenyiProjection",
     "ReverseKLProjection",
     "SoftmaxTarget",
+    "TeacherTarget",
 ]

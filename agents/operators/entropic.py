@@ -19,6 +19,9 @@ class EntropicTarget(ImprovementTarget):
     Q − V is r + Pv − v − λ. For another convex f, override `penalty` and `log_ratio`.
     """
 
+    takes_returns = True
+    critic_learner = "dual"
+
     def __init__(self, order: float = 0.5, eta: float = 1.0) -> None:
         super().__init__()
         if not math.isfinite(order):

@@ -37,6 +37,13 @@ class Evaluation(Record):
         """log z / π, [B, K]."""
         return fitted.log_prob(self.actions) - self.log_prob
 
+    def project(
+        self, projection: "ProjectionLoss", improved: "ImprovedPolicy", fitted: Distribution
+    ) -> "Projection":
+        """Where rows are not states, a subclass regroups them first."""
+        found: Projection = projection(improved, fitted)
+        return found
+
 
 class ImprovedPolicy(Record):
     """μ ∝ prior · exp((score − baseline) / temperature), kept in parts.
@@ -54,6 +61,10 @@ class ImprovedPolicy(Record):
     prior: Literal["policy", "uniform"] = "policy"
     normaliser_power: Scalar = 0.0
     diagnostics: dict[str, Tensor] = dataclasses.field(default_factory=dict)
+
+    def projected(self, projection: "ProjectionLoss", fitted: Distribution) -> "Projection":
+        """How both paths call a projection, whatever the formulation."""
+        return self.evaluation.project(projection, self, fitted)
 
     def check_shapes(self) -> None:
         """Raises where a part would broadcast silently."""
@@ -144,6 +155,9 @@ class ImprovementTarget(nn.Module, ABC):
 
     claims: Claims
     takes_returns = False  # whether, by design, one noisy return stands for Q inside a curve
+    takes_episodes = False  # whether it has a trajectory form, by scoring each Q on its own
+    needs_teacher = False  # whether it gains nothing unless π is another policy than the learner's
+    critic_learner: str | None = None  # its own kind, if its critic is not π's value
 
     @property
     def linear_power(self) -> Scalar | None:

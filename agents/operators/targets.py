@@ -12,6 +12,8 @@ from oppg.agents.operators.records import Scalar, checked_alpha
 class PolynomialTarget(ImprovementTarget):
     """μ ∝ π · Q^(1/α), with states weighted by d · (Σₐ π Q^(1/α))^α."""
 
+    takes_episodes = True
+
     def __init__(self, alpha: float = 1.0) -> None:
         super().__init__()
         self.alpha: Scalar = checked_alpha(alpha)
@@ -55,6 +57,8 @@ class GreedyTarget(ImprovementTarget):
 class ExponentialTarget(ImprovementTarget):
     """μ ∝ π · exp(βQ)."""
 
+    takes_episodes = True
+
     def __init__(self, beta: float = 1.0) -> None:
         super().__init__()
         if not 0 < beta < math.inf:
@@ -87,6 +91,16 @@ class SoftmaxTarget(ImprovementTarget):
     def forward(self, evaluation: Evaluation) -> ImprovedPolicy:
         q, v, weight = evaluation.q, evaluation.v, evaluation.state_weight
         return ImprovedPolicy(evaluation, q, v, weight, 1 / self.beta, prior="uniform")
+
+
+class TeacherTarget(ImprovementTarget):
+    """μ is the teacher, with the teacher's d. The teacher is the policy that is evaluated."""
+
+    takes_returns = takes_episodes = needs_teacher = True  # it never reads Q
+
+    def forward(self, evaluation: Evaluation) -> ImprovedPolicy:
+        score, baseline = torch.zeros_like(evaluation.q), torch.zeros_like(evaluation.v)
+        return ImprovedPolicy(evaluation, score, baseline, evaluation.state_weight)
 
 
 def _positive(values: Tensor) -> Tensor:

@@ -40,6 +40,7 @@ class TrainingSettings(LearningSettings):
     seed: Natural = 0
     seeds: Count | None = Field(None, description="train this many, from seed on, in one process")
     init: str | None = Field(None, description="a run whose weights to start from")
+    teacher: str | None = Field(None, description="a run whose policy acts, and is learnt from")
     device: Annotated[str, AnyCase] = "cpu"
     threads: Count = Field(2, description="half for the policy, half for the critic")
     compile: Annotated[bool | Literal["auto", "replay"], AnyCase] = Field(

@@ -18,6 +18,7 @@ from oppg.agents.runs.folder import RunFolder
 from oppg.agents.runs.logs import RunLog
 from oppg.agents.runs.saved_policy import write_policy
 from oppg.agents.runs.settings import MAY_CHANGE, TrainingSettings
+from oppg.agents.runs.teachers import load_teacher
 from oppg.agents.sampled import loop
 from oppg.agents.sampled.evaluation import Evaluator, evaluation_width
 from oppg.agents.sampled.learner import Learner, Method, State
@@ -134,8 +135,14 @@ def _make_learner(plan: Plan, seeds: Sequence[int], stack: ExitStack) -> Learner
             f"The vector environment has {len(envs.observations)} environments, but "
             f"rollout.num_envs is {settings.rollout.num_envs}, for each of {len(seeds)} seeds."
         )
+    method = plan.method
+    if settings.teacher:
+        teacher = load_teacher(
+            settings.teacher, envs.observation_layout, envs.action_layout, method.encoder
+        )
+        method = replace(method, teacher=teacher)
     second_thread = stack.enter_context(resources.using_threads(settings.threads))
-    return Learner(plan.method, settings, envs, seeds, "replay", settings.device, second_thread)
+    return Learner(method, settings, envs, seeds, "replay", settings.device, second_thread)
 
 
 def _make_evaluator(plan: Plan, learner: Learner, stack: ExitStack) -> Evaluator | None:

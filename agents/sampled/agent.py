@@ -33,6 +33,7 @@ class Agent(nn.Module):
         settings: LearningSettings,
         encoder: CustomEncoder | None = None,
         needs_q: bool = False,
+        teacher: Policy | None = None,
     ) -> None:
         """Draws its first weights from torch's global generator, and copies the operators."""
         super().__init__()
@@ -40,7 +41,9 @@ class Agent(nn.Module):
         self.policy = Policy(observations, actions, network, encoder)
         trunk = self.policy.trunk if network.shared else Trunk(observations, network, encoder)
         advantages: nn.Module | None = None
-        if needs_q or needs_q_critic(target, projection):
+        if needs_q or (
+            settings.formulation == "state_action" and needs_q_critic(target, projection)
+        ):
             advantages = (
                 ListedAdvantages(trunk.width, actions)
                 if can_list(actions)
@@ -49,6 +52,12 @@ class Agent(nn.Module):
         self.critic = Critic(trunk, advantages, settings.critic.normalise)
         self.target = copy.deepcopy(target)
         self.projection = copy.deepcopy(projection)
+        if teacher and network.memory:
+            raise UsageError(
+                "A policy that learns from a teacher never acts, so it has no memory of its own to "
+                "learn from. Set network.memory=0."
+            )
+        self.teacher = copy.deepcopy(teacher)
 
     def check_pair(self) -> None:
         """Tries copies of the operators on a made-up batch, to refuse before training."""

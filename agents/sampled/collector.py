@@ -81,8 +81,8 @@ class Collector:
 
     @classmethod
     def for_training(cls, shared: Shared, envs: EnvBatch) -> Self:
-        length = shared.settings.rollout.length
-        return cls(shared.runtime, shared.agent.policy, envs, length, shared.generators)
+        actor, length = shared.agent.teacher or shared.agent.policy, shared.settings.rollout.length
+        return cls(shared.runtime, actor, envs, length, shared.generators)
 
     def state(self) -> dict[str, Tensor]:
         """Views of the numbers that a checkpoint must hold, with S in front."""

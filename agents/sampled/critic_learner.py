@@ -1,8 +1,9 @@
 """Estimates each rollout with the critic, and then teaches the critic from it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,9 +11,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from oppg.agents.networks.critics import DrawnAdvantages
+from oppg.agents.operators import Evaluation
 from oppg.agents.programs.program import Program
 from oppg.agents.sampled.collector import Rollout
-from oppg.agents.sampled.estimation import Batch, critic_loss, estimate, update_normalisers
+from oppg.agents.sampled.estimation import (
+    Batch,
+    critic_loss,
+    estimate,
+    evaluate,
+    update_normalisers,
+)
 from oppg.agents.sampled.parts import Shared
 from oppg.agents.solvers.adam import Adam, AdamSettings
 
@@ -21,6 +29,7 @@ class CriticLearner:
     """By GAE. Another kind overrides `_estimate_seed` and `loss`, and adds to `state`."""
 
     needs_q = False  # whatever the pair
+    learns_value = True  # whether its V estimates that of the policy which acts
 
     def __init__(self, shared: Shared, rollout: Rollout) -> None:
         """`rollout` is what the collector refills."""
@@ -52,6 +61,7 @@ class CriticLearner:
                 dials.optional("update.max_grad_norm", update.max_grad_norm),
             )
             self.solver = Adam(runtime, ["critic"], self._objective, adam)
+        self.joint_loss: Callable[[Batch], Tensor] | None = None if self.solver else self.loss
 
     def state(self) -> dict[str, Tensor]:
         """Views of the numbers that a checkpoint must hold, with the seeds in front."""
@@ -64,6 +74,10 @@ class CriticLearner:
             for noise, rng in zip(self._noise, self._generators, strict=True):
                 noise[:] = self._agent.policy.noise(rng, *noise.shape[:-1])
         return self._estimate(rollout)
+
+    def evaluate(self, batch: Batch, **options: Any) -> Evaluation:
+        """For one seed, what the target reads."""
+        return evaluate(self._agent.critic, batch, **options)
 
     def loss(self, batch: Batch) -> Tensor:
         return self._weight * critic_loss(self._agent.critic, batch)

@@ -45,7 +45,9 @@ class EpisodeTally:
 class RecentEpisodes:
     """One seed's last finished episodes."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        """A `prefix` keeps another policy's means from passing for the learner's."""
+        self._prefix = prefix
         self.count = 0
         self._values: dict[str, deque[float]] = {}
 
@@ -62,7 +64,7 @@ class RecentEpisodes:
         """Empty until there are enough: the first episodes to end are the short ones."""
         if self.count < RECENT:
             return {}
-        return {name: fmean(values) for name, values in self._values.items()}
+        return {self._prefix + name: fmean(values) for name, values in self._values.items()}
 
     def state(self) -> dict[str, Any]:
         return {"count": self.count, "values": {k: list(v) for k, v in self._values.items()}}

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from oppg.agents.networks.encoders import CustomEncoder
+from oppg.agents.networks.policy import Policy
 from oppg.agents.operators import ImprovementTarget, ProjectionLoss
 from oppg.agents.operators.pairs import needs_q_critic
 from oppg.agents.programs.population import Population
@@ -21,11 +21,12 @@ from oppg.agents.sampled.collector import Collector
 from oppg.agents.sampled.critic_learner import CriticLearner
 from oppg.agents.sampled.dials import Dials
 from oppg.agents.sampled.episodes import RecentEpisodes
-from oppg.agents.sampled.parts import COLLECTORS, CRITIC_LEARNERS, Shared
+from oppg.agents.sampled.parts import Shared, chosen_parts
 from oppg.agents.sampled.policy_learner import PolicyLearner
 from oppg.agents.sampled.settings import LearningSettings
 from oppg.agents.sampled.streams import Streams
 from oppg.agents.solvers.interface import Descent, Solver
+from oppg.agents.solvers.sources import check_source
 from oppg.envs.batch import EnvBatch
 from oppg.errors import UsageError
 
@@ -38,6 +39,7 @@ class Method:
     projection: ProjectionLoss
     encoder: CustomEncoder | None = None
     solver: Solver = field(default_factory=Descent)
+    teacher: Policy | None = None  # frozen; it acts and is evaluated in the policy's place
 
 
 class State(NamedTuple):
@@ -62,15 +64,17 @@ class Learner:
         self.settings = settings
         self.streams = [Streams(seed) for seed in seeds]
         layouts = envs.observation_layout, envs.action_layout
-        collector: type[Collector] = resolve_name(COLLECTORS[settings.rollout.collector])
-        critic: type[CriticLearner] = resolve_name(CRITIC_LEARNERS[settings.critic.learner])
+        collector, critic = chosen_parts(settings, method.target)
         pair, solver = (method.target, method.projection), copy.deepcopy(method.solver)
         solver.check(*pair)
+        check_source(method.target, solver, settings.formulation, method.teacher is not None)
         needs_q = solver.needs_q or critic.needs_q
         agents = []
         for streams in self.streams:
             with streams.seeding_torch():
-                agents.append(Agent(*layouts, *pair, settings, method.encoder, needs_q))
+                agents.append(
+                    Agent(*layouts, *pair, settings, method.encoder, needs_q, method.teacher)
+                )
         self.agent = agent = agents[0]
         agent.check_pair()
         self.population = Population(agents, torch.device(device))
@@ -78,15 +82,14 @@ class Learner:
         self.dials = dials = Dials(settings.schedule, self.population.device)
         self._generators = generators = [streams.learning() for streams in self.streams]
         shared = Shared(runtime, agent, settings, dials, generators, second_thread)
-        self.collector = collector.for_training(shared, envs)
-        self.critic = critic(shared, self.collector.rollout)
-        joint_loss = None if self.critic.solver else self.critic.loss
-        self.policy = PolicyLearner(shared, solver, joint_loss)
+        self.collector: Collector = collector.for_training(shared, envs)
+        self.critic: CriticLearner = critic(shared, self.collector.rollout)
+        self.policy = PolicyLearner(shared, solver, self.critic)
         self._epochs = dials.make("update.epochs", settings.update.epochs)
         self._put_operators_on_dials(solver)
         dials.check()
 
-        self.recent = [RecentEpisodes() for _ in seeds]
+        self.recent = [RecentEpisodes("teacher/" if method.teacher else "") for _ in seeds]
         self.steps = 0  # for each seed
         self.seconds = 0.0
         self.progress = 0.0  # how far schedules have come, from 0 to 1

@@ -2,22 +2,46 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from typing import NamedTuple
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from oppg.agents.operators import ImprovementTarget
 from oppg.agents.programs.program import Runtime
 from oppg.agents.sampled.agent import Agent
 from oppg.agents.sampled.dials import Dials
 from oppg.agents.sampled.settings import LearningSettings
+from oppg.errors import UsageError
 
 # By rollout.collector and critic.learner. Each is imported only by a run that names it.
 COLLECTORS = {
     "on_policy": "oppg.agents.sampled.collector:Collector",
+    "episodes": "oppg.agents.sampled.trajectories:EpisodeCollector",
 }
 CRITIC_LEARNERS = {
     "gae": "oppg.agents.sampled.critic_learner:CriticLearner",
+    "dual": "oppg.agents.sampled.dual_learner:DualLearner",
+    "episodes": "oppg.agents.sampled.trajectories:EpisodeReturns",
 }
+
+
+def chosen_parts(settings: LearningSettings, target: ImprovementTarget) -> tuple[Any, Any]:
+    """The collector's class and the critic learner's. A formulation or target may bring its own."""
+    names = settings.rollout.collector, settings.critic.learner
+    owner, own = (
+        type(target).__name__,
+        target.critic_learner and ("on_policy", target.critic_learner),
+    )
+    if settings.formulation == "trajectory":
+        owner, own = "formulation=trajectory", ("episodes", "episodes")
+    if own and names != ("on_policy", "gae"):
+        raise UsageError(
+            f"{owner} has its own way to collect and judge rollouts, so it does not work with "
+            "rollout.collector={} and critic.learner={}.".format(*names)
+        )
+    collector, critic = own or names
+    return resolve_name(COLLECTORS[collector]), resolve_name(CRITIC_LEARNERS[critic])
 
 
 class Shared(NamedTuple):

@@ -13,7 +13,8 @@ from torch.utils import _pytree as pytree
 from oppg.agents.operators import ImprovedPolicy, ProjectionLoss
 from oppg.agents.operators.records import same
 from oppg.agents.programs.program import Program
-from oppg.agents.sampled.estimation import Batch, evaluate
+from oppg.agents.sampled.critic_learner import CriticLearner
+from oppg.agents.sampled.estimation import Batch
 from oppg.agents.sampled.parts import Shared
 from oppg.agents.solvers.adam import Adam, AdamSettings
 from oppg.agents.solvers.interface import Result, Solver
@@ -29,10 +30,9 @@ class PolicyLearner:
     _batch: Batch
     _improved: ImprovedPolicy
 
-    def __init__(
-        self, shared: Shared, solver: Solver, critic_loss: Callable[[Batch], Tensor] | None
-    ) -> None:
-        """Given `critic_loss`, it fits the critic along with the policy."""
+    def __init__(self, shared: Shared, solver: Solver, critic: CriticLearner) -> None:
+        """Where the critic has a `joint_loss`, it is fitted along with the policy."""
+        critic_loss = critic.joint_loss
         runtime, agent, settings, dials, *_ = shared
         if critic_loss and not solver.descends:
             raise UsageError(
@@ -45,8 +45,7 @@ class PolicyLearner:
         self._critic_loss = critic_loss
         advantage, update = settings.advantage, settings.update
         self._evaluate = partial(
-            evaluate,
-            agent.critic,
+            critic.evaluate,
             floor_margin=dials.make("advantage.floor_margin", advantage.floor_margin),
             floor=dials.optional("advantage.floor", advantage.floor),
             centre=advantage.centre,
@@ -58,7 +57,8 @@ class PolicyLearner:
         adam = AdamSettings(
             dials.make("update.learning_rate", update.learning_rate),
             dials.optional("update.max_grad_norm", update.max_grad_norm),
-            dials.optional("update.max_kl", update.max_kl),
+            # The guard measures from the policy that acted, and a teacher may be any distance away.
+            dials.optional("update.max_kl", None if agent.teacher else update.max_kl),
         )
         self._children = ["policy", "projection", *(["critic"] if critic_loss else [])]
         objective = partial(self.objective, stand_in=solver.stand_in)
@@ -138,7 +138,7 @@ class PolicyLearner:
     ) -> tuple[Tensor, Tensor]:
         """For one seed: the loss, and the KL moved."""
         fitted = self._agent.policy(batch.policy_inputs)
-        losses = (stand_in or self._agent.projection)(improved, fitted).loss
+        losses = improved.projected(stand_in or self._agent.projection, fitted).loss
         if self._has_bonus:
             losses = losses - self._entropy * batch.state_weight * fitted.entropy()
         if any(self._agent.policy.action_layout.bounded):
@@ -150,11 +150,12 @@ class PolicyLearner:
 
     def _measure_seed(self, batch: Batch, improved: ImprovedPolicy) -> Metrics:
         fitted = self._agent.policy(batch.policy_inputs)
-        before = self._agent.projection(improved, batch.policy)
-        after = self._agent.projection(improved, fitted)
+        before = improved.projected(self._agent.projection, batch.policy)
+        after = improved.projected(self._agent.projection, fitted)
+        moved = "kl_from_teacher" if self._agent.teacher else "kl_moved"
         metrics = {
             "policy/entropy": fitted.entropy().mean(),
-            "policy/kl_moved": batch.policy.kl(fitted).mean(),
+            f"policy/{moved}": batch.policy.kl(fitted).mean(),
             "critic/explained_variance": 1 - _variance(batch.advantages) / _variance(batch.returns),
             **_means("projection/{}_before", {"loss": before.loss, **before.diagnostics}),
             **_means("projection/{}_after", {"loss": after.loss, **after.diagnostics}),
@@ -162,7 +163,9 @@ class PolicyLearner:
         if improved.score.shape[-1] > 1 or not same(improved.temperature, 0.0):
             # As a share of the actions judged: 1 / E[(μ/π)²].
             squares = (improved.log_mass + improved.log_ratio).exp().sum(-1)
-            metrics["target/effective_sample_size"] = 1 / squares.mean()
+            metrics["target/effective_sample_size"] = (
+                improved.evaluation.mass.sum(-1).mean() / squares.mean()
+            )
         return metrics
 
 

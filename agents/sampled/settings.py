@@ -7,7 +7,15 @@ from pydantic import Field, field_validator, model_validator
 
 from oppg.agents.networks.architecture import Architecture
 from oppg.agents.sampled.schedules import Schedule
-from oppg.agents.settings import AnyCase, Count, Fraction, NonNegative, Positive, Settings
+from oppg.agents.settings import (
+    AnyCase,
+    Count,
+    Formulation,
+    Fraction,
+    NonNegative,
+    Positive,
+    Settings,
+)
 
 
 class RolloutSettings(Settings):
@@ -52,6 +60,7 @@ class CriticSettings(Settings):
 
 class LearningSettings(Settings):
     gamma: Fraction = 0.99
+    formulation: Formulation = "state_action"
     state_weighting: Annotated[Literal["even", "discounted"], AnyCase] = "even"
     solver: Any = None
     rollout: RolloutSettings = Field(default_factory=RolloutSettings)
@@ -70,6 +79,8 @@ class LearningSettings(Settings):
     @property
     def span(self) -> int:
         """How many steps in a row stay together in a minibatch."""
+        if self.formulation == "trajectory":
+            return self.rollout.length
         longest = min(self.update.sequence, self.rollout.length) if self.network.memory else 1
         return max(span for span in range(1, longest + 1) if self.rollout.length % span == 0)
 
@@ -84,7 +95,7 @@ class LearningSettings(Settings):
         if self.update.minibatches > pieces:
             raise ValueError(
                 f"update.minibatches is {self.update.minibatches}, but a rollout has only {pieces} "
-                f"{'sequences' if self.network.memory else 'steps'}. "
+                f"{'sequences' if self.span > 1 else 'steps'}. "
                 "Lower it, or raise rollout.num_envs."
             )
         return self

@@ -31,6 +31,7 @@ _RARE = 10  # an outcome that is expected fewer times than this may well not be 
 
 class Subject:
     def __init__(self, problem: Problem, method: Method, settings: ValidationSettings) -> None:
+        _refuse_other_estimators(method, settings)
         self.problem, self.method = problem, method
         self.settings = settings.model_copy(update={"gamma": problem.gamma})
         # No critic sees the clock, so none could be exact where rewards depend on it.
@@ -144,6 +145,25 @@ def logit_gradient(loss: Callable[[Categorical], Tensor], z: Categorical) -> Flo
     logits = z.log_probs.detach().requires_grad_()
     (gradient,) = torch.autograd.grad(loss(Categorical(logits.log_softmax(-1))), logits)
     return gradient.numpy()
+
+
+def _refuse_other_estimators(method: Method, settings: ValidationSettings) -> None:
+    name = type(method.target).__name__
+    if method.target.needs_teacher:
+        raise UsageError(
+            f"{name} has no estimator to validate: it reads no return, and its loss at each state "
+            "is in closed form. oppg exact teacher=RUN gives its exact result."
+        )
+    if method.target.critic_learner:
+        raise UsageError(
+            f"{name} cannot be validated: that holds the critic at π's exact value, and its critic "
+            "is another. From rollouts it is biased by design; oppg exact runs it without the bias."
+        )
+    if settings.formulation == "trajectory":
+        raise UsageError(
+            "formulation=trajectory cannot be validated: its exact gradient sums over every "
+            "episode, and the probes have too many. oppg exact lists them for a short horizon."
+        )
 
 
 def _half_trained(task: Task, rng: np.random.Generator) -> Floats:

@@ -72,6 +72,8 @@ def broken_and_resumed(train, out, env, agent="alpha", between=lambda: None, **s
         ("MiniGrid-Fetch-5x5-N2-v0", "ppo", {"network": {"memory": 8, "hidden": [8]}}),
         ({"id": "MiniGrid-DoorKey-5x5-v0", "backend": "gymnasium"}, "alpha", {}),
         (Aim, "alpha", {"schedule": {"target.alpha": 1}, "update": {"joint": True}}),
+        ("CartPole-v1", "epps", {"schedule": {"target.eta": 2, "target.order": 2}}),
+        (Aim, "mpo", {"formulation": "trajectory"}),
         ("Hopper-v5", "op_reinforce", {}),
     ],
 )
@@ -81,6 +83,13 @@ def test_after_a_crash(train, tmp_path, env, agent, settings):
     whole, resumed = broken_and_resumed(train, tmp_path / "a", env, agent, **settings)
     assert_same_run(whole.path, resumed.path)
     assert not (resumed.path / "error.txt").exists()
+
+
+def test_with_a_teacher(train, tmp_path):
+    teacher = train(Aim, **SMALL | {"network": {"memory": 4, "hidden": [4]}}).path
+    studies = broken_and_resumed(train, tmp_path / "a", Aim, teacher=teacher, seeds=2)
+    for whole, resumed in zip(*(study.seeds for study in studies), strict=True):
+        assert_same_run(whole.path, resumed.path)
 
 
 def test_a_study_whose_last_checkpoint_reached_only_one_seed(train, tmp_path):

@@ -1,0 +1,29 @@
+"""A saved run's policy, as the one to learn from."""
+
+from oppg.agents.networks.encoders import CustomEncoder
+from oppg.agents.networks.policy import Policy
+from oppg.agents.runs.saved_policy import SavedPolicy, read_policy
+from oppg.envs.actions import ActionLayout
+from oppg.envs.observations import ObservationLayout
+from oppg.errors import UsageError
+
+
+def load_teacher(
+    run: str,
+    observations: ObservationLayout,
+    actions: ActionLayout,
+    encoder: CustomEncoder | None = None,
+) -> Policy:
+    """Frozen. Nothing that the run names is imported, so a custom `encoder` is the pupil's."""
+    notes = read_policy(run)[1]
+    theirs = ActionLayout.from_json(notes["actions"])
+    fits = (theirs.counts, theirs.bounded) == (actions.counts, actions.bounded)
+    if not fits or observations.to_json() != notes["observations"]:
+        raise UsageError(f"teacher={run} was trained on other observation or action spaces.")
+    if notes["custom_encoder"] and encoder is None:
+        raise UsageError(
+            f"teacher={run} needs network.encoder={notes['network']['encoder']}, which only oppg "
+            "train takes."
+        )
+    saved = SavedPolicy(run, encoder if notes["custom_encoder"] else None)
+    return saved.network.requires_grad_(False)

@@ -1,0 +1,1 @@
+_target_: oppg.agents.operators.TeacherTarget
