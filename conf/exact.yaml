@@ -11,4 +11,5 @@ defaults:
   - optional exact/target: ${target}
   - optional exact/projection: ${projection}
   - optional exact/task: ${env}-${target}
+  - optional exact/solver: ${solver}
   - formulation: null

@@ -2,9 +2,9 @@
 
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_origin
 
 import numpy as np
 from torch import nn
@@ -39,8 +39,8 @@ def operators(config: PairConfig) -> tuple[ImprovementTarget, ProjectionLoss]:
     )
 
 
-def solver(given: Any) -> Solver:
-    return _operator("solver", given, Solver)  # type: ignore[type-abstract]
+def solver(config: PairConfig) -> Solver:
+    return _operator("solver", config.solver, Solver)  # type: ignore[type-abstract]
 
 
 def encoder(name: str) -> CustomEncoder | None:
@@ -98,6 +98,8 @@ def _operator(role: str, given: Any, base: type[Operator]) -> Operator:
         raise UsageError(f"{kind.__name__} takes {takes}: {error}.") from None
     for name, value in settings.items():
         annotation = getattr(signature.parameters.get(name), "annotation", None)
+        if get_origin(annotation) is Callable:
+            settings[name] = _imported(value, f"{role}.{name}")
         if annotation in (float, float | None) and not (value is None and annotation is not float):
             try:
                 settings[name] = float(value)
@@ -113,5 +115,7 @@ def _imported(path: Any, key: str) -> Any:
     module, _, name = str(path).replace(":", ".").rpartition(".")
     found = getattr(import_plugin(module), name, None) if module else None
     if found is None:
-        raise UsageError(f"{key} is {path!r}, which names no class. Write it as module.Name.")
+        raise UsageError(
+            f"{key} is {path!r}, which names no class or function. Write it as module.Name."
+        )
     return found

@@ -33,6 +33,7 @@ class PairConfig(Settings):
     method: str | None = Field(None, description="its name in reports; by default the agent's")
     target: Any = None
     projection: Any = None
+    solver: Any = None
     env: EnvSettings = Field(default_factory=EnvSettings)
     out: str | None = Field(None, description="the folder to write; by default a new one in runs/")
 

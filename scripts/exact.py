@@ -29,7 +29,7 @@ def run(request: Request) -> int:
 
     spec, pair = objects.env_spec(config.env), objects.operators(config)
     with using_threads(1):
-        exact = ExactRun(finite_model(spec), *pair, objects.solver(config.solver), config)
+        exact = ExactRun(finite_model(spec), *pair, objects.solver(config), config)
         if config.out:
             folder = RunFolder(Path(config.out).expanduser())
         else:

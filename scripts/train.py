@@ -69,7 +69,7 @@ def plan(
     for key, schedule in config.schedule.items():
         _check_reachable(values, key, schedule.to)
     encoder = encoder or objects.encoder(config.network.encoder)
-    method = Method(*objects.operators(config), encoder, objects.solver(config.solver))
+    method = Method(*objects.operators(config), encoder, objects.solver(config))
     # With no `out` of its own, the file can repeat the run elsewhere, and the folder can move.
     stored = objects.described(values | {"out": None})
     out = Path(config.out).expanduser() if config.out else None
@@ -100,6 +100,6 @@ def _check_reachable(values: dict[str, Any], key: str, end: float) -> None:
         put(changed, key, end)
         try:
             config = validated(TrainConfig, changed)
-            objects.operators(config), objects.solver(config.solver)
+            objects.operators(config), objects.solver(config)
         except UsageError as error:
             raise UsageError(f"schedule.{key} ends out of range. {error}") from None

@@ -51,7 +51,7 @@ def examine(config: ValidateConfig) -> Report:
     from oppg.conf import objects
 
     encoder = objects.encoder(config.network.encoder)
-    method = Method(*objects.operators(config), encoder, objects.solver(config.solver))
+    method = Method(*objects.operators(config), encoder, objects.solver(config))
     problems = list(PROBES)
     if config.env != EnvSettings():
         spec = objects.env_spec(config.env)

@@ -51,7 +51,7 @@ def iterate(
     """
     solver = solver or Descent()
     fitted = AtSteps(task, policy, trajectories) if trajectories else policy
-    fitting = _Fitting(fitted, solver.stand_in or projection)
+    fitting = _Fitting(fitted, projection, solver.stand_in)
     solution = Solution(task, policy())
     yield Iteration(0, solution.values.expected_return, {})
     for number in range(1, iterations + 1):
@@ -72,6 +72,7 @@ def iterate(
 class _Fitting:
     policy: ExactPolicy
     projection: ProjectionLoss
+    stand_in: ProjectionLoss | None
 
     @property
     def parameters(self) -> Sequence[Tensor]:
@@ -85,7 +86,7 @@ class _Fitting:
         return losses.sum() / improved.evaluation.state_weight.sum()
 
     def descend(self, improved: ImprovedPolicy) -> None:
-        project(self.policy, improved, self.projection)
+        project(self.policy, improved, self.stand_in or self.projection)
 
     def bookmark(self) -> Callable[[], None]:
         start = copy.deepcopy(self.policy.state_dict())

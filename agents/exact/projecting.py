@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from oppg.agents.exact.policies import ExactPolicy, TablePolicy
 from oppg.agents.operators import Categorical, ImprovedPolicy, ProjectionLoss
@@ -11,11 +12,37 @@ from oppg.errors import RunError
 
 # Stands for log 0: no probability to speak of, yet its ratio to any other is finite.
 _LOG_ZERO = -600.0
+_FIRST_DUAL_STEP, _LEAST_DUAL_STEP, _MOST_DUAL_STEPS = 0.01, 1e-4, 30
 
 
 @torch.no_grad()
 def project(policy: ExactPolicy, improved: ImprovedPolicy, projection: ProjectionLoss) -> None:
-    """Moves `policy` to the least divergence from the target."""
+    """Moves `policy` to the least divergence from the target.
+
+    A projection's own parameters, such as a constraint's multiplier, are each moved against their
+    gradient at that minimum: by doubling steps until it turns, and then by bisection.
+    """
+    _fit(policy, improved, projection)
+    if not (duals := list(projection.parameters())):
+        return
+    point = parameters_to_vector(duals)
+    step, turned = torch.full_like(point, _FIRST_DUAL_STEP), torch.zeros_like(point).bool()
+    before = torch.zeros_like(point)
+    for _ in range(_MOST_DUAL_STEPS):
+        with torch.enable_grad():
+            loss = improved.projected(projection, policy()).loss.sum()
+            slopes = torch.autograd.grad(loss, duals, materialize_grads=True)
+        sign = parameters_to_vector(slopes).sign()
+        turned |= (sign != before) & (before != 0)
+        step = torch.where(turned, step / 2, step * 2)
+        if (step * sign).abs().max() < _LEAST_DUAL_STEP:
+            return
+        point, before = point - step * sign, sign
+        vector_to_parameters(point, duals)
+        _fit(policy, improved, projection)
+
+
+def _fit(policy: ExactPolicy, improved: ImprovedPolicy, projection: ProjectionLoss) -> None:
     emphasis, guess = torch.ones_like(improved.state_weight), None
     if isinstance(policy, TablePolicy):
         if projection.least_at_target and len(policy.table) == len(policy.rows):
@@ -23,7 +50,7 @@ def project(policy: ExactPolicy, improved: ImprovedPolicy, projection: Projectio
             return
         # The rows are separate problems. Giving them equal weight changes no minimum, and lets
         # the rarely visited ones converge with the rest.
-        weight = improved.weight
+        weight = improved.weight if projection.least_at_target else improved.state_weight
         emphasis = 1 / torch.bincount(policy.rows, weight).clamp(min=1e-200)[policy.rows]
         if projection.least_at_target and projection.power:
             guess = _power_mean(policy, improved.log_mass, weight * emphasis, projection.power)

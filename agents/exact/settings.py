@@ -1,6 +1,6 @@
 """The settings of an exact run."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -13,7 +13,6 @@ class ExactSettings(Settings):
     iterations: Natural = 50
     gamma: Fraction = Field(0.99, description="1 with no horizon is the average reward")
     horizon: Count | None = Field(None, description="steps that count; null for all, or MiniGrid's")
-    solver: Any = None
     formulation: Formulation = "state_action"
     teacher: str | None = Field(None, description="a trained run whose policy is learnt from")
     network: Architecture = Field(default_factory=Architecture)

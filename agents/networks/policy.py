@@ -53,7 +53,10 @@ class Policy(nn.Module):
         return self._choices + 2 * self._numbers
 
     def forward(self, inputs: Inputs) -> Distribution:
-        return self.distribution(self._outputs(self.trunk(inputs), inputs))
+        return self.distribution(self.outputs(inputs))
+
+    def outputs(self, inputs: Inputs) -> Tensor:
+        return self._outputs(self.trunk(inputs), inputs)
 
     def act(self, inputs: Inputs, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The actions, the outputs that they were drawn from, and the memory after this step."""

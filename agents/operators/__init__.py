@@ -1,5 +1,6 @@
 """Improvement targets and projection losses: tensors in, tensors out."""
 
+from oppg.agents.operators.budgets import BudgetedTarget, TopHalfTarget, TrustRegionProjection
 from oppg.agents.operators.distributions import Categorical, Distribution, Gaussian, Product
 from oppg.agents.operators.entropic import EntropicTarget
 from oppg.agents.operators.interface import (
@@ -22,10 +23,12 @@ from oppg.agents.operators.targets import (
     PolynomialTarget,
     SoftmaxTarget,
     TeacherTarget,
+    TransformedTarget,
 )
 
 __all__ = [
     "AlphaProjection",
+    "BudgetedTarget",
     "Categorical",
     "Claim",
     "Distribution",
@@ -45,4 +48,7 @@ __all__ = [
     "ReverseKLProjection",
     "SoftmaxTarget",
     "TeacherTarget",
+    "TopHalfTarget",
+    "TransformedTarget",
+    "TrustRegionProjection",
 ]

@@ -45,6 +45,10 @@ class Distribution(Record, ABC):
     def sample(self, noise: Tensor) -> Tensor:
         """[B, K, W] → [B, K, A]. Zero noise gives the most likely action."""
 
+    def decoupled(self, other: Self) -> tuple[Self, Self]:
+        """`other` with this one's spread, and this one with `other`'s, where there is a spread."""
+        return other, self
+
 
 class Categorical(Distribution):
     log_probs: Tensor  # [B, choices], normalised
@@ -100,6 +104,9 @@ class Gaussian(Distribution):
         """`noise` is standard normal."""
         return self.mean.unsqueeze(-2) + self.log_std.exp().unsqueeze(-2) * noise
 
+    def decoupled(self, other: Self) -> tuple[Self, Self]:
+        return other.replace(log_std=self.log_std), self.replace(log_std=other.log_std)
+
     def _relative_to(self, other: Self) -> tuple[Tensor, Tensor]:
         """The log ratio of the variances, and the squared gap in `other`'s deviations."""
         gap = (self.mean - other.mean) * (-other.log_std).exp()
@@ -133,6 +140,11 @@ class Product(Distribution):
     def sample(self, noise: Tensor) -> Tensor:
         pieces = noise.split([part.widths[1] for part in self.parts], -1)
         return torch.cat([p.sample(piece) for p, piece in zip(self.parts, pieces, strict=True)], -1)
+
+    def decoupled(self, other: Self) -> tuple[Self, Self]:
+        pairs = [p.decoupled(q) for p, q in zip(self.parts, other.parts, strict=True)]
+        first, second = (self.replace(parts=list(parts)) for parts in zip(*pairs, strict=True))
+        return first, second
 
 
 def _total(terms: list[Tensor]) -> Tensor:

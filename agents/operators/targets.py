@@ -1,6 +1,7 @@
 """The improvement targets."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -91,6 +92,26 @@ class SoftmaxTarget(ImprovementTarget):
     def forward(self, evaluation: Evaluation) -> ImprovedPolicy:
         q, v, weight = evaluation.q, evaluation.v, evaluation.state_weight
         return ImprovedPolicy(evaluation, q, v, weight, 1 / self.beta, prior="uniform")
+
+
+class TransformedTarget(ImprovementTarget):
+    """μ ∝ π · f(Q), for an increasing `f` that is positive on Q above its floor."""
+
+    takes_episodes = True
+
+    def __init__(self, f: Callable[[Tensor], Tensor] = torch.log1p) -> None:
+        super().__init__()
+        q = torch.logspace(-1, 1, 20)
+        found = f(q) if callable(f) else None
+        if not (isinstance(found, Tensor) and found.shape == q.shape):
+            raise ValueError(f"f must map a tensor to one of the same shape, and {f} does not.")
+        if not (found[0] > 0 and found[-1] > found[0] and (found.diff() >= 0).all()):
+            raise ValueError("f must be positive and increasing, and from 0.1 to 10 it is not.")
+        self.f = f
+
+    def forward(self, evaluation: Evaluation) -> ImprovedPolicy:
+        q, v = (_positive(self.f(_positive(x))).log() for x in (evaluation.q, evaluation.v))
+        return ImprovedPolicy(evaluation, q, v, evaluation.state_weight)
 
 
 class TeacherTarget(ImprovementTarget):

@@ -1,11 +1,13 @@
 """What a run asks of the machine: a device, threads, memory and a compiler."""
 
 import logging
+import math
 import os
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 from oppg.agents.programs.native import compiler_found
@@ -43,7 +45,8 @@ def check_device(name: str) -> None:
 
 def check_memory(settings: TrainingSettings, layout: ObservationLayout) -> None:
     """A low estimate of what a rollout and its passes through the networks hold."""
-    steps = settings.rollout_steps * (settings.seeds or 1)
+    seeds = settings.seeds or 1
+    steps = max(settings.rollout_steps, math.prod(settings.batch_shape)) * seeds
     units = sum(settings.network.hidden) + settings.network.memory
     needed = steps * 4 * (8 * layout.size + 8 * units + 32)
     installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
@@ -51,6 +54,15 @@ def check_memory(settings: TrainingSettings, layout: ObservationLayout) -> None:
         raise UsageError(
             f"A rollout of {steps:,} steps needs about {needed / 1e9:,.0f} GB; this machine has "
             f"{installed / 1e9:.0f} GB. Lower rollout.num_envs, rollout.length or network.hidden."
+        )
+    # Twice, as a checkpoint copies it.
+    kept = (
+        2 * seeds * settings.replay.size * (2 * layout.size * np.dtype(layout.dtype).itemsize + 32)
+    )
+    if settings.rollout.collector == "replay" and needed + kept > installed:
+        raise UsageError(
+            f"Replay needs about {kept / 1e9:,.0f} GB; this machine has {installed / 1e9:.0f} GB. "
+            "Lower replay.size."
         )
 
 

@@ -132,12 +132,19 @@ def critic_loss(critic: Critic, batch: Batch) -> Tensor:
     if critic.advantages is None:
         return mean_of(squares, batch.valid)
     others = None if isinstance(critic.advantages, ListedAdvantages) else CENTRING_DRAWS
+    error = taken_advantage(critic, features, batch, others) - batch.advantages
+    return mean_of(squares + critic.squared(error), batch.valid)
+
+
+def taken_advantage(
+    critic: Critic, features: Tensor, batch: Batch, others: int | None = None
+) -> Tensor:
+    """The critic's A of the actions taken, less its mean over the first `others` judged, [B]."""
     actions = torch.cat([batch.actions.unsqueeze(1), batch.judged[:, :others]], 1)
     taken, rest = critic.advantage(features, actions).split([1, actions.shape[1] - 1], 1)
     # Without the centring, the error in a state's value would drown the action's effect.
-    mean = (batch.log_mass[:, :others].softmax(-1) * rest).sum(-1)
-    squares = squares + critic.squared(taken.squeeze(1) - mean - batch.advantages)
-    return mean_of(squares, batch.valid)
+    centred: Tensor = taken.squeeze(1) - (batch.log_mass[:, :others].softmax(-1) * rest).sum(-1)
+    return centred
 
 
 def evaluate(

@@ -1,6 +1,7 @@
 """Puts together all that the loop drives, for one seed or several, and holds its state."""
 
 import copy
+import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
@@ -102,7 +103,7 @@ class Learner:
         """Rows of a batch, as [epochs, minibatches, S, rows]. What does not divide sits out."""
         span, count = self.settings.span, self.settings.update.minibatches
         pieces, epochs = (
-            self.collector.rollout.rewards[0].numel() // span,
+            math.prod(self.settings.batch_shape) // span,
             round(self._epochs.item()),
         )
         firsts = np.broadcast_to(np.arange(pieces) * span, (epochs, pieces))

@@ -18,11 +18,13 @@ from oppg.errors import UsageError
 COLLECTORS = {
     "on_policy": "oppg.agents.sampled.collector:Collector",
     "episodes": "oppg.agents.sampled.trajectories:EpisodeCollector",
+    "replay": "oppg.agents.sampled.replay:ReplayCollector",
 }
 CRITIC_LEARNERS = {
     "gae": "oppg.agents.sampled.critic_learner:CriticLearner",
     "dual": "oppg.agents.sampled.dual_learner:DualLearner",
     "episodes": "oppg.agents.sampled.trajectories:EpisodeReturns",
+    "retrace": "oppg.agents.sampled.retrace:RetraceLearner",
 }
 
 

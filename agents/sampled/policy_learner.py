@@ -89,6 +89,10 @@ class PolicyLearner:
         return self._in_place(solved.improved)
 
     @property
+    def projection(self) -> ProjectionLoss:
+        return self._agent.projection
+
+    @property
     def parameters(self) -> Sequence[Tensor]:
         return [self._population.parameters["policy"]]
 

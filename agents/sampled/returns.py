@@ -31,5 +31,23 @@ def generalised_advantages(
     return sums
 
 
+def retrace(
+    rewards: Tensor,
+    q: Tensor,
+    next_values: Tensor,
+    log_ratios: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    gamma: Scalar,
+    trace: Scalar,
+) -> Tensor:
+    """π's Q of actions that another policy took. `log_ratios` are of π to that policy.
+
+    It is GAE's sum with Q in place of V, cut wherever π would less often have gone on that way.
+    """
+    traces = trace * _ahead(log_ratios.clamp(max=0).exp(), 1)
+    return q + generalised_advantages(rewards, q, next_values, terminated, truncated, gamma, traces)
+
+
 def _ahead(values: Tensor, steps: int) -> Tensor:
     return torch.nn.functional.pad(values[..., steps:], (0, steps))

@@ -1,5 +1,6 @@
 """The settings of learning from rollouts."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -21,7 +22,13 @@ from oppg.agents.settings import (
 class RolloutSettings(Settings):
     num_envs: Count = Field(16, description="environments for each seed")
     length: Count = Field(32, description="steps in each, between updates")
-    collector: Annotated[Literal["on_policy"], AnyCase] = "on_policy"
+    collector: Annotated[Literal["on_policy", "replay"], AnyCase] = "on_policy"
+
+
+class ReplaySettings(Settings):
+    size: Count = Field(100_000, description="the steps that rollout.collector=replay keeps")
+    pieces: Count = Field(256, description="drawn from them for each update")
+    length: Count = Field(8, description="steps in a piece, and at most rollout.length")
 
 
 class AdvantageSettings(Settings):
@@ -49,7 +56,7 @@ class UpdateSettings(Settings):
 
 
 class CriticSettings(Settings):
-    learner: Annotated[Literal["gae"], AnyCase] = "gae"
+    learner: Annotated[Literal["gae", "retrace"], AnyCase] = "gae"
     learning_rate: NonNegative | None = Field(None, description="null follows the update's")
     weight: NonNegative = Field(0.5, description="what its squared error is multiplied by")
     normalise: bool = Field(True, description="predict returns in units of their running spread")
@@ -62,8 +69,8 @@ class LearningSettings(Settings):
     gamma: Fraction = 0.99
     formulation: Formulation = "state_action"
     state_weighting: Annotated[Literal["even", "discounted"], AnyCase] = "even"
-    solver: Any = None
     rollout: RolloutSettings = Field(default_factory=RolloutSettings)
+    replay: ReplaySettings = Field(default_factory=ReplaySettings)
     advantage: AdvantageSettings = Field(default_factory=AdvantageSettings)
     update: UpdateSettings = Field(default_factory=UpdateSettings)
     critic: CriticSettings = Field(default_factory=CriticSettings)
@@ -75,6 +82,13 @@ class LearningSettings(Settings):
     @property
     def rollout_steps(self) -> int:
         return self.rollout.num_envs * self.rollout.length
+
+    @property
+    def batch_shape(self) -> tuple[int, int]:
+        """The pieces that an update learns from, and the steps in each."""
+        if self.rollout.collector == "replay":
+            return self.replay.pieces, min(self.replay.length, self.rollout.length)
+        return self.rollout.num_envs, self.rollout.length
 
     @property
     def span(self) -> int:
@@ -90,13 +104,27 @@ class LearningSettings(Settings):
         return dict(_schedules_in(given, "")) if isinstance(given, Mapping) else given
 
     @model_validator(mode="after")
+    def _replay_can_be_learnt_from(self) -> Self:
+        if self.rollout.collector == "replay" and self.critic.learner != "retrace":
+            raise ValueError(
+                f"critic.learner={self.critic.learner} takes every step for the current policy's, "
+                "and replayed ones are not. Set critic.learner=retrace."
+            )
+        if self.critic.learner == "retrace" and self.network.memory:
+            raise ValueError(
+                "network.memory does not work with replay and Retrace, as stored memories are an "
+                "older network's. Use agent=v_mpo or agent=mpo."
+            )
+        return self
+
+    @model_validator(mode="after")
     def _minibatches_can_be_filled(self) -> Self:
-        pieces = self.rollout_steps // self.span
+        pieces = math.prod(self.batch_shape) // self.span
         if self.update.minibatches > pieces:
             raise ValueError(
                 f"update.minibatches is {self.update.minibatches}, but a rollout has only {pieces} "
                 f"{'sequences' if self.span > 1 else 'steps'}. "
-                "Lower it, or raise rollout.num_envs."
+                "Lower it, or raise rollout.num_envs (with replay, replay.pieces)."
             )
         return self
 

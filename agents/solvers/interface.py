@@ -20,6 +20,10 @@ class Fitting(Protocol):
     """The policy z during one iteration. It starts at π."""
 
     @property
+    def projection(self) -> ProjectionLoss:
+        """The pair's."""
+
+    @property
     def parameters(self) -> Sequence[Tensor]:
         """z's, to be changed in place."""
 
@@ -33,7 +37,7 @@ class Fitting(Protocol):
         """Lowers that loss: by minibatch Adam from rollouts, to convergence on the exact path."""
 
     def bookmark(self) -> Callable[[], None]:
-        """Gives what undoes every later `descend`."""
+        """Gives what puts z, and whatever `descend` has learnt, back as they are now."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,3 +66,9 @@ class Descent(Solver):
     def __call__(self, fitting: Fitting, improved: ImprovedPolicy) -> Solved:
         fitting.descend(improved)
         return Solved(improved)
+
+
+def check_count(name: str, count: int, least: int) -> int:
+    if not isinstance(count, int) or count < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {count!r}.")
+    return count

@@ -1,6 +1,7 @@
 """The settings of a validation."""
 
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
@@ -17,6 +18,17 @@ class ValidationSettings(LearningSettings):
     )
     max_steps: Count = Field(20_000_000, description="to sample from one MDP before giving up")
     seed: Natural = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_replay(cls, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """π stands still here, so the past is no different: the usual fresh rollouts stand in."""
+        rollout, critic = values.get("rollout"), values.get("critic")
+        if isinstance(rollout, Mapping) and rollout.get("collector") == "replay":
+            values = {**values, "rollout": {}}
+        if isinstance(critic, Mapping) and critic.get("learner") == "retrace":
+            values = {**values, "critic": {**critic, "learner": "gae"}}
+        return values
 
     @model_validator(mode="after")
     def _has_values(self) -> Self:

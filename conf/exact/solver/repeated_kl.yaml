@@ -1,0 +1,2 @@
+# @package solver
+rounds: 60

@@ -1,0 +1,3 @@
+_target_: oppg.agents.solvers.gradient.GradientStep
+size: 0.3
+longest: 0.15

@@ -1,0 +1,2 @@
+_target_: oppg.agents.solvers.repeated_kl.RepeatedKL
+rounds: 3

@@ -1,0 +1,2 @@
+_target_: oppg.agents.operators.TransformedTarget
+f: torch.log1p

@@ -1,0 +1,105 @@
+"""Replay hands on what was played, and Retrace learns π's Q from it whoever played."""
+
+import itertools
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from oppg.agents.networks.trunk import Inputs
+from oppg.agents.operators import BudgetedTarget, KLProjection
+from oppg.agents.sampled import loop
+from oppg.agents.sampled.learner import Learner, Method
+from oppg.agents.sampled.returns import retrace
+from oppg.agents.sampled.settings import LearningSettings
+from oppg.envs.making import EnvSpec, make_batch
+
+
+class Clock(gymnasium.Env):
+    """Shows a number of its own, and the time. Action 1 pays 1."""
+
+    observation_space = spaces.Box(0, 1e6, (2,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shown = np.float32([self.np_random.integers(1e6), 0])
+        return self.shown, {}
+
+    def step(self, action):
+        self.shown = self.shown + np.float32([0, 1])
+        return self.shown, float(action), False, False, {}
+
+
+class Till(Clock):
+    def step(self, action):
+        return np.zeros(2, np.float32), float(action), False, False, {}
+
+
+def learner_of(env, seeds, **settings):
+    rollout = {"collector": "replay", "num_envs": 2, "length": 7}
+    settings = {"rollout": rollout, "critic": {"learner": "retrace"}, **settings}
+    envs = make_batch(EnvSpec(factory=env), 2 * len(seeds))
+    method = Method(BudgetedTarget(), KLProjection())
+    learner = Learner(method, LearningSettings.model_validate(settings), envs, seeds)
+    learner.reset()
+    return learner
+
+
+def test_pieces_are_unbroken_and_cover_just_the_newest_steps_of_their_own_seed():
+    collector = learner_of(Clock, [0, 1], replay={"size": 40, "length": 3}).collector
+    owners = collector.envs.observations[:, 0].reshape(2, 2).tolist()
+    for played in range(7, 50, 7):
+        collector.collect()
+        drawn = collector.rollout
+        owner, time = drawn.observations.unbind(-1)
+        assert (time.diff() == 1).all() and (owner.diff() == 0).all()
+        assert torch.equal(drawn.rewards.float(), drawn.actions.squeeze(-1))
+        for seed in 0, 1:
+            assert set(owner[seed].flatten().tolist()) == set(owners[seed])
+            assert time[seed].unique().tolist() == list(range(max(0, played - 20), played))
+
+
+def test_no_return_crosses_into_an_environment_that_began_anew():
+    learner = learner_of(Clock, [0])
+    learner.collector.collect()
+    learner.collector.reset([5, 6])
+    learner.collector.collect()
+    drawn = learner.collector.rollout
+    breaks = drawn.observations[..., 1].diff() != 1
+    assert breaks.any() and torch.equal(breaks, drawn.truncated[..., :-1])
+
+
+def test_retrace_is_unbiased_at_the_true_q_and_contracts_towards_it():
+    """One state, where action 1 pays 1. Every way to play three steps is listed."""
+    pi, behaviour, gamma = torch.tensor([0.2, 0.8]), torch.tensor([0.7, 0.3]), 0.5
+    true = torch.tensor([0.0, 1.0]) + gamma * pi[1] / (1 - gamma)
+    plays = torch.tensor(list(itertools.product([0, 1], repeat=3)))
+    chance, never = behaviour[plays[:, 1:]].prod(-1), torch.zeros_like(plays).bool()
+
+    def expected(q):
+        next_values, log_ratios = (pi @ q).expand(plays.shape), (pi / behaviour).log()[plays]
+        found = retrace(plays.float(), q[plays], next_values, log_ratios, never, never, gamma, 1.0)
+        return (chance * found[:, 0]).view(2, -1).sum(-1)
+
+    assert expected(true).tolist() == pytest.approx(true.tolist())
+    # An even error is left where a trace is cut or ends. Each step keeps Σ min(π, b) = ½ of it.
+    left = gamma * 0.5 + gamma**2 * 0.25 + gamma**3 * 0.25
+    assert expected(true + 1).tolist() == pytest.approx((true + left).tolist())
+
+
+def test_the_critic_learns_the_current_policys_value_from_anothers_steps():
+    update = {"learning_rate": 0.0, "epochs": 4, "minibatches": 4}
+    critic = {"learner": "retrace", "learning_rate": 3e-3}
+    learner = learner_of(
+        Till, [0], gamma=0.5, update=update, critic=critic, network={"hidden": [8]}
+    )
+    for _ in range(50):  # by the uniform policy, which is worth 1
+        learner.collector.collect()
+    learner.population.state(0)["policy.head.bias"].copy_(torch.tensor([0.1, 0.9]).log())
+    loop.train(learner, 30 * learner.settings.rollout_steps)
+    network = learner.agent.critic
+    value = learner.population.map(lambda: network.value(network.trunk(Inputs(torch.zeros(1, 2)))))
+    assert value.item() == pytest.approx(0.9 / (1 - 0.5), abs=0.1)
