@@ -18,8 +18,8 @@ def check_source(
             f"{target_name} has no trajectory form. Use target=polynomial, exponential or "
             "transformed."
         )
-    if formulation == "trajectory" and solver.needs_q:
+    if formulation == "trajectory" and solver.descends and type(solver) is not Descent:
         raise UsageError(
-            f"{solver_name} needs Q at each state, and formulation=trajectory has only the "
-            "episodes' returns. Use solver=adam."
+            f"{solver_name} makes targets of its own at each state, and formulation=trajectory has "
+            "only whole episodes. Use solver=adam."
         )

@@ -72,5 +72,7 @@ def test_it_takes_continuous_actions(train):
 def test_what_has_no_trajectory_form_is_refused(train):
     with pytest.raises(UsageError, match="SoftmaxTarget has no trajectory form"):
         train(Toll, "ppo", **SHORT)
+    with pytest.raises(UsageError, match="only whole episodes"):
+        train(Toll, "line_search", **SHORT)
     with pytest.raises(RunError, match="one outlasted rollout"):
         train(Toll, formulation="trajectory", rollout={"length": 2})
