@@ -65,10 +65,11 @@ class Learner:
         self.settings = settings
         self.streams = [Streams(seed) for seed in seeds]
         layouts = envs.observation_layout, envs.action_layout
-        collector, critic = chosen_parts(settings, method.target)
+        has_teacher = method.teacher is not None
+        collector, critic = chosen_parts(settings, method.target, has_teacher)
         pair, solver = (method.target, method.projection), copy.deepcopy(method.solver)
         solver.check(*pair)
-        check_source(method.target, solver, settings.formulation, method.teacher is not None)
+        check_source(method.target, solver, settings.formulation, has_teacher)
         needs_q = solver.needs_q or critic.needs_q
         agents = []
         for streams in self.streams:

@@ -28,21 +28,23 @@ CRITIC_LEARNERS = {
 }
 
 
-def chosen_parts(settings: LearningSettings, target: ImprovementTarget) -> tuple[Any, Any]:
-    """The collector's class and the critic learner's. A formulation or target may bring its own."""
-    names = settings.rollout.collector, settings.critic.learner
-    owner, own = (
-        type(target).__name__,
-        target.critic_learner and ("on_policy", target.critic_learner),
-    )
+def chosen_parts(
+    settings: LearningSettings, target: ImprovementTarget, has_teacher: bool
+) -> tuple[Any, Any]:
+    """The collector's class and the critic learner's. Some methods leave no choice of them."""
+    names = usual = "on_policy", "gae"
+    owner = "teacher=" if has_teacher else None
     if settings.formulation == "trajectory":
-        owner, own = "formulation=trajectory", ("episodes", "episodes")
-    if own and names != ("on_policy", "gae"):
+        owner, names = "formulation=trajectory", ("episodes", "episodes")
+    elif target.critic_learner:
+        owner, names = type(target).__name__, ("on_policy", target.critic_learner)
+    asked = settings.rollout.collector, settings.critic.learner
+    if owner and asked != usual:
         raise UsageError(
             f"{owner} has its own way to collect and judge rollouts, so it does not work with "
-            "rollout.collector={} and critic.learner={}.".format(*names)
+            "rollout.collector={} and critic.learner={}.".format(*asked)
         )
-    collector, critic = own or names
+    collector, critic = names if owner else asked
     return resolve_name(COLLECTORS[collector]), resolve_name(CRITIC_LEARNERS[critic])
 
 

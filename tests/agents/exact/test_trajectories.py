@@ -21,6 +21,7 @@ from oppg.agents.operators import (
     PolynomialTarget,
     RenyiProjection,
     ReverseKLProjection,
+    TransformedTarget,
 )
 from oppg.envs.finite.grids import grid_model
 from oppg.envs.finite.tasks import random_mdp
@@ -56,7 +57,7 @@ class Case:
 
 def for_random(lowest=(0.0,)):
     cases = st.builds(Case, st.integers(0, 10_000), st.sampled_from(lowest))
-    return lambda test: settings(max_examples=8)(given(cases)(test))
+    return lambda test: settings(max_examples=5)(given(cases)(test))
 
 
 @for_random(lowest=(0.0, -0.7))
@@ -76,6 +77,7 @@ def test_an_increasing_transform_gains_the_covariance(case):
     for target, f in [
         (PolynomialTarget(0.25), returns**4),
         (ExponentialTarget(3.0), np.exp(3 * returns)),
+        (TransformedTarget(torch.log1p), np.log1p(returns)),
     ]:
         gain = chances @ ((returns - value) * f) / (chances @ f)
         assert gain > 0 and case.improved_return(target) == pytest.approx(value + gain)

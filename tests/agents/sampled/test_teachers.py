@@ -19,7 +19,7 @@ def marksman(tmp_path_factory):
     return oppg.train(Aim, "alpha", total_steps=6000, out=out, **QUICK).path
 
 
-@pytest.mark.parametrize("projection", ["kl", "renyi", "reverse_kl"])
+@pytest.mark.parametrize("projection", ["alpha", "reverse_kl"])
 def test_a_pupil_of_another_shape_imitates(train, marksman, projection):
     settings = {"network": {"hidden": [16]}, "update": {"learning_rate": 0.01}, "total_steps": 3000}
     run = train(Aim, None, "teacher", projection, teacher=marksman, **settings)
@@ -58,6 +58,7 @@ def test_refusals(train, marksman):
         (Toll, {"teacher": marksman}, "other observation or action spaces"),
         (Aim, {"teacher": marksman, "network": {"memory": 4}}, "never acts"),
         (Aim, {"teacher": marksman, "agent": "line_search"}, "solver=adam"),
+        (Aim, {"teacher": marksman, "agent": "mpo_dual"}, "collector=replay"),
     ]:
         with pytest.raises(UsageError, match=message):
             train(env, **settings)

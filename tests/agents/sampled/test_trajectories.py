@@ -57,9 +57,9 @@ def test_the_sampled_gradient_is_the_enumerated_one(pair):
     assert np.mean(found, 0) == pytest.approx(expected, rel=0.03)  # over 3 standard errors
 
 
-@pytest.mark.parametrize("agent", ["op_reinforce", "alpha", "mpo"])
-def test_it_finds_the_best_policy(train, agent):
-    policy = oppg.load(train(Toll, agent, total_steps=6000, **SHORT).path)
+@pytest.mark.parametrize("target", ["polynomial", "exponential", "transformed"])
+def test_it_finds_the_best_policy(train, target):
+    policy = oppg.load(train(Toll, None, target, "kl", total_steps=6000, **SHORT).path)
     assert min(share_of(policy, state, 0) for state in range(3)) > 0.9
 
 
