@@ -1,5 +1,6 @@
 """Hands a sweep's jobs to an engine: one of Hydra's launchers, or Ray."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -62,7 +63,7 @@ def _on_ray(settings: RaySettings, worker: Worker, count: int) -> list[int]:
     import ray
 
     try:
-        connection = ray.init(settings.address, logging_level="warning")
+        connection = ray.init(settings.address, logging_level=logging.WARNING)
     except ConnectionError:
         raise UsageError(
             f"There is no Ray cluster at launcher.address={settings.address}. "

@@ -9,7 +9,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from oppg.envs.boards import FACINGS, MINIGRID_ACTIONS, Board, Move
 
-_GROUND = {"#": "#555555", "G": "#5FBF77", "H": "#E8805F"}
+_GROUND = {"#": "#555555", "S": "#FFF1B8", "G": "#5FBF77", "H": "#E8805F"}
 _PALETTE = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#882255", "#777777"
 _ACTION_COLOURS = np.array([ImageColor.getrgb(colour) for colour in _PALETTE])
 _COLD_TO_HOT = np.array([[48, 18, 94], [33, 145, 140], [253, 231, 37]])
@@ -26,14 +26,8 @@ class Painter:
         pen, font = ImageDraw.Draw(self._map), ImageFont.load_default(max(6, side // 2))
         for (row, column), letter in np.ndenumerate(board.cells):
             pen.rectangle(self._square(row, column), _GROUND.get(letter, "white"), "#dddddd")
-            if letter not in "#.":
-                pen.text(
-                    self._centre(row, column),
-                    letter,
-                    "#999999" if letter == "S" else "black",
-                    font,
-                    "mm",
-                )
+            if letter not in "#.S":
+                pen.text(self._centre(row, column), letter, "black", font, "mm")
 
     def overview(
         self, policy: NDArray[Any], target: NDArray[Any], values: NDArray[Any]

@@ -45,7 +45,8 @@ def interquartile_mean(*tasks: Floats) -> Estimate:
     def middle_half(weights: Floats, values: Floats) -> Floats:
         order = values.argsort()
         below = weights[:, order].cumsum(-1).clip(0.25, 0.75)
-        return 2 * np.diff(below, prepend=0.25) @ values[order]
+        means: Floats = 2 * np.diff(below, prepend=0.25) @ values[order]
+        return means
 
     return _bootstrap(middle_half, tasks)
 

@@ -88,7 +88,9 @@ def _distribution(dimension: Dimension) -> BaseDistribution:
 
 
 def _changes(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: json.loads(x) if isinstance(x, str) else x for key, x in parameters.items()}
+    """Four digits are as good as sixteen, and can be read."""
+    short = {k: float(f"{x:.4g}") if isinstance(x, float) else x for k, x in parameters.items()}
+    return {key: json.loads(x) if isinstance(x, str) else x for key, x in short.items()}
 
 
 def _score(folder: Path, objective: str) -> Estimate:

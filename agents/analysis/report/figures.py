@@ -56,7 +56,7 @@ def style() -> AbstractContextManager[None]:
 
 
 def drawings(results: Results) -> Iterator[Drawing]:
-    looks = {
+    looks: dict[str, Look] = {
         method: {"color": colour, "linestyle": _DASHES[place % len(_DASHES)]}
         for place, (method, colour) in enumerate(zip(results.drawn, _COLOURS.split(), strict=False))
     }

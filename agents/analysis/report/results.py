@@ -143,7 +143,8 @@ class Results:
 
 def _profile(tasks: Sequence[Floats]) -> Estimate:
     """The share of runs whose score is at least each of the levels."""
-    return intervals.mean(*(1.0 * (scores[:, None] >= LEVELS) for scores in tasks)).within(0, 1)
+    reached = [(scores[:, None] >= LEVELS).astype(np.float64) for scores in tasks]
+    return intervals.mean(*reached).within(0, 1)
 
 
 def _score(run: FoundRun, is_evaluated: bool) -> float | None:
