@@ -1,2 +1,3 @@
+# @package solver
 defaults:
-  - natural_gradient
+  - natural_gradient@_here_

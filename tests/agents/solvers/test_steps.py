@@ -18,6 +18,7 @@ from oppg.agents.operators import (
 from oppg.agents.solvers.gradient import GradientStep, NaturalGradient
 from oppg.agents.solvers.repeated_kl import RepeatedKL
 from tests.agents.exact.test_facts import KL, SOUND_PAIRS, for_random, linear, step, tabular
+from tests.scripts.test_exact import exact
 
 REINFORCE = PolynomialTarget(), KL
 
@@ -98,3 +99,11 @@ def test_repeated_kl_projections_agree_with_the_alpha_projection(task):
         )
         assert_close(repeated, direct, atol=1e-5, rtol=0)
         assert (once - direct).abs().max() > 1e-4
+
+
+@pytest.mark.parametrize(
+    "choice", ["reinforce", "npg", "trpo", "mpo_dual", "v_mpo", "alpha solver=repeated_kl"]
+)
+def test_each_agent_gains_on_the_exact_path(tmp_path, choice):
+    before, after = exact(tmp_path, f"agent={choice} env=chain iterations=1")["returns"]
+    assert after > before

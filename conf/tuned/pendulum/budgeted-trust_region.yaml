@@ -1,0 +1,2 @@
+# @package _global_
+total_steps: 15_000
