@@ -35,10 +35,12 @@ def commands() -> None:
         sized: dict[str, Callable[[int], str]] = {
             "`evaluate`, 100 episodes": lambda n: f"evaluate run={scratch}/run episodes={100 * n}",
             "`exact`, 50 iterations on four rooms": lambda n: (
-                f"exact agent=alpha env=four_rooms policy=shared iterations={50 * n} out={scratch}/e{n}"
+                "exact agent=alpha env=four_rooms policy=shared "
+                f"iterations={50 * n} out={scratch}/e{n}"
             ),
             "`validate`, a random MDP of 10 states": lambda n: (
-                f"validate agent=alpha env.id=oppg/RandomMDP-v0 env.kwargs.states={10 * n} out={scratch}/v{n}"
+                "validate agent=alpha env.id=oppg/RandomMDP-v0 "
+                f"env.kwargs.states={10 * n} out={scratch}/v{n}"
             ),
         }
         for name, arguments in sized.items():

@@ -81,19 +81,21 @@ class _Categories(nn.Module):
 class _Grid(nn.Module):
     """A cell's type, colour and state are names, not amounts, so each is one-hot."""
 
-    _code: Tensor
-    _value: Tensor
+    _strides: Tensor
+    _table: Tensor
 
     def __init__(self, part: ObservationPart) -> None:
         super().__init__()
-        counts = torch.tensor(GRID_CODES)
-        self.register_buffer("_code", torch.eye(3).repeat_interleave(counts, 1), persistent=False)
-        values = torch.cat([torch.arange(float(count)) for count in GRID_CODES])
-        self.register_buffer("_value", values, persistent=False)
+        _, colours, states = GRID_CODES
+        strides = torch.tensor([colours * states, states, 1.0])
+        every_cell = torch.cartesian_prod(*map(torch.arange, GRID_CODES))
+        self.register_buffer("_strides", strides, persistent=False)
+        self.register_buffer("_table", one_hots(every_cell, GRID_CODES), persistent=False)
 
     def forward(self, cells: Tensor) -> Tensor:
-        # The product copies each code beside the values that it can take.
-        return (cells @ self._code == self._value).flatten(1).float()
+        # Looking rows up is several times as fast as comparing each code with each value.
+        rows = (cells.flatten(0, -2) @ self._strides).long()
+        return self._table.index_select(0, rows).view(len(cells), -1)
 
 
 class _Mission(nn.Module):

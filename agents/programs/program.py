@@ -43,6 +43,10 @@ class Program(Generic[Result]):
         self._args: tuple[Any, ...] = ()
         self.is_native = False
 
+    @property
+    def is_recorded(self) -> bool:
+        return self._recorded is not None
+
     def __call__(self, *args: Any) -> Result:
         result = self.bind(*args)()
         return result if self._recorded is None else self._result

@@ -16,14 +16,17 @@ aten = torch.ops.aten
 
 def _tanh(x: Tensor) -> Tensor | None:
     # On a CPU, torch's sigmoid is over three times as fast as its tanh.
-    return 2 * torch.sigmoid(2 * x) - 1 if x.is_cpu and x.numel() > 1024 else None
+    return (2 * x).sigmoid_().mul_(2).sub_(1) if x.is_cpu and x.numel() > 1024 else None
 
 
 # What is recorded in an operation's place, unless it gives None.
 _REWRITES: dict[Any, Callable[..., Tensor | None]] = {
     aten.lift_fresh.default: torch.clone,  # a literal: every repeat starts from its first value
     aten.tanh.default: _tanh,
-    aten.pow.Tensor_Scalar: lambda x, power: x * x if power == 2 else None,
+    aten.rsub.Scalar: lambda x, number, alpha=1: -x + number if alpha == 1 else None,
+    aten.pow.Tensor_Scalar: lambda x, power: (
+        x * x if power == 2 else x.clone() if power == 1 else None
+    ),
 }
 
 
@@ -39,10 +42,12 @@ class Operation(NamedTuple):
 
     @property
     def inputs(self) -> list[Tensor]:
-        return tensors_in((self.args, self.kwargs))
+        return tensors_in([*self.args, *self.kwargs.values()])
 
     @property
     def mutated(self) -> list[Tensor]:
+        if not self.op._schema.is_mutable:
+            return []
         schema = self.op._schema.arguments
         given = dict(zip((item.name for item in schema), self.args, strict=False)) | self.kwargs
         written = [item.name for item in schema if item.alias_info and item.alias_info.is_write]
@@ -180,7 +185,10 @@ def _depends_on_values(operation: Operation) -> bool:
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
+    """In an operation's arguments or results, which nest only in lists and tuples."""
+    if isinstance(tree, list | tuple):
+        return [tensor for branch in tree for tensor in tensors_in(branch)]
+    return [tree] if isinstance(tree, Tensor) else []
 
 
 def memory_of(tensor: Tensor) -> int:

@@ -1,4 +1,4 @@
-"""Repeats a recording with torch's own kernels, writing into the tensors that it first made.
+"""Repeats a recording one kernel at a time, writing into the tensors that it first made.
 
 As no tensor is made anew, views, constants, autograd and the modules' Python all drop out. This
 needs no compiler, and gives what the plain code gives, to rounding.
@@ -9,10 +9,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from oppg.agents.programs.recording import Operation, Recording, memory_of, tensors_in
+from oppg.agents.programs.small_steps import in_numpy
 
 # These read only their argument's shape.
 _FILLS = "ones_like", "zeros_like", "full_like", "new_zeros", "new_ones", "new_full"
@@ -30,10 +32,10 @@ def replay(recording: Recording) -> Callable[[], None]:
         inputs = [] if operation.name in _FILLS else operation.inputs
         if any(memory_of(tensor) in varying for tensor in inputs + results):
             varying.update(memory_of(tensor) for tensor in results)
-            calls.append(_call(operation))
+            calls += in_numpy(operation) or [_call(operation)]
 
     def run() -> None:
-        with torch.inference_mode():
+        with np.errstate(all="ignore"):  # as in torch, an infinity is a value like any other
             for call in calls:
                 call()
 
@@ -43,21 +45,24 @@ def replay(recording: Recording) -> Callable[[], None]:
 def _call(operation: Operation) -> Callable[[], Any]:
     op, args, kwargs, result = operation
     name = operation.name
-    if operation.mutated:
-        return partial(getattr(Tensor, name, op) if name.endswith("_") else op, *args, **kwargs)
     if name in ("clone", "_to_copy"):
         return partial(result.copy_, args[0])
-    if name in (*_ARITHMETIC, "rsub") and _is_float_with_number(*args[:2]):
+    if name.removesuffix("_") in _ARITHMETIC and _is_float_with_number(*args[:2]):
         # Wrapped once, where torch would wrap and cast the number on each call.
         args = args[0], torch.tensor(args[1], dtype=args[0].dtype), *args[2:]
-        if name == "rsub" and len(args) == 2 and not kwargs:
-            name, args = "sub", args[::-1]
+    if operation.mutated:
+        return partial(getattr(Tensor, name, op) if name.endswith("_") else op, *args, **kwargs)
     if isinstance(result, Tensor):
         # torch's direct bindings take half the time of `torch.ops`, but not all can write in place.
-        forms = (torch, "out"), (torch.ops.aten, "out"), (torch.ops.aten, "grad_input")
-        for namespace, keyword in forms:
+        forms = [
+            (torch, name, "out"),
+            (torch._C._linalg, name, "out"),
+            (op.overloadpacket, "grad_input", "grad_input"),
+            (op.overloadpacket, "out", "out"),
+        ]
+        for holder, attribute, keyword in forms:
             with suppress(TypeError, RuntimeError, AttributeError):
-                call = partial(getattr(namespace, name), *args, **kwargs, **{keyword: result})
+                call = partial(getattr(holder, attribute), *args, **kwargs, **{keyword: result})
                 call()
                 return call
     targets = tensors_in(result)

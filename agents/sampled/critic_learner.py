@@ -89,7 +89,7 @@ class CriticLearner:
             yield
             return
         fit = self.solver.job(order, batch)
-        if self._second_thread is None or not self.solver.is_native:
+        if self._second_thread is None or not self.solver.frees_the_gil:
             fit()
             yield
             return

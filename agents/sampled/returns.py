@@ -50,4 +50,4 @@ def retrace(
 
 
 def _ahead(values: Tensor, steps: int) -> Tensor:
-    return torch.nn.functional.pad(values[..., steps:], (0, steps))
+    return torch.cat([values[..., steps:], torch.zeros_like(values[..., :steps])], -1)

@@ -60,8 +60,11 @@ class Adam:
         self._step = Program(runtime, self._take_step)
 
     @property
-    def is_native(self) -> bool:
-        return self._step.is_native
+    def frees_the_gil(self) -> bool:
+        """Whether a job, once made, spends enough of its time outside Python to merit a thread."""
+        rows = 0 if self._rows is None else self._rows.shape[-1]
+        products = rows * sum(flat.numel() for flat in self._parameters.values())
+        return self._step.is_native or (self._step.is_recorded and products >= 8e6)
 
     def job(self, order: NDArray[np.int64], *records: Record) -> Callable[[], None]:
         """What does the fitting. `order` is rows of `records`: [epochs, minibatches, S, rows]."""
@@ -96,11 +99,13 @@ class Adam:
 
     def _clipped(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
         limit = self._settings.max_grad_norm
+        # Without it, the means of a gradient that stays 0 decay to denormals, which are slow.
+        trace = gradients[0].new_full((), 1e-15)
         if limit is None:
-            return gradients
+            return [gradient + trace for gradient in gradients]
         norm = torch.linalg.vector_norm(joined(list(gradients)), dim=-1, keepdim=True)
         shrink = limit / torch.maximum(norm, limit)
-        return [gradient * shrink for gradient in gradients]
+        return [torch.addcmul(trace, gradient, shrink) for gradient in gradients]
 
     def _apply(self, gradients: Sequence[Tensor], moved: Tensor) -> None:
         rates, size = self._rates, -self._settings.learning_rate
