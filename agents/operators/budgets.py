@@ -61,17 +61,19 @@ class TrustRegionProjection(ProjectionLoss):
 
 
 class BudgetedTarget(ImprovementTarget):
-    """μ ∝ π · exp(βQ), with the β at which KL(μ ‖ π) averages `kl` over the states."""
+    """μ ∝ π · exp(βQ), with the β at which KL(μ ‖ π) averages `epsilon` over the states."""
 
     claims = {TrustRegionProjection: Claim(follows_gradient=False)}  # noqa: RUF012
 
-    def __init__(self, kl: float = 0.1) -> None:
+    def __init__(self, epsilon: float = 0.1) -> None:
         super().__init__()
-        self.kl: Scalar = _checked("kl", kl)
+        self.epsilon: Scalar = _checked("epsilon", epsilon)
 
     def forward(self, evaluation: Evaluation) -> ImprovedPolicy:
         q, v, weight = evaluation.q, evaluation.v, evaluation.state_weight
-        beta, kl = _spend(self.kl, q - v.unsqueeze(-1), evaluation.log_mass, weight / weight.sum())
+        beta, kl = _spend(
+            self.epsilon, q - v.unsqueeze(-1), evaluation.log_mass, weight / weight.sum()
+        )
         diagnostics = {"temperature": 1 / beta, "kl": kl}
         return ImprovedPolicy(evaluation, q, v, weight, 1 / beta, diagnostics=diagnostics)
 
@@ -79,15 +81,15 @@ class BudgetedTarget(ImprovementTarget):
 class TopHalfTarget(ImprovementTarget):
     """V-MPO's: d · π · exp(βÂ) on the better half of all Â, normalised over states and actions.
 
-    β is that at which its KL from the better half, untilted, is `kl`.
+    β is that at which its KL from the better half, untilted, is `epsilon`.
     """
 
     claims = {TrustRegionProjection: Claim(follows_gradient=False, biased=True)}  # noqa: RUF012
     takes_returns = True
 
-    def __init__(self, kl: float = 0.1) -> None:
+    def __init__(self, epsilon: float = 0.1) -> None:
         super().__init__()
-        self.kl: Scalar = _checked("kl", kl)
+        self.epsilon: Scalar = _checked("epsilon", epsilon)
 
     def forward(self, evaluation: Evaluation) -> ImprovedPolicy:
         weight = evaluation.state_weight
@@ -97,7 +99,7 @@ class TopHalfTarget(ImprovementTarget):
         median = ordered.masked_fill(mass.gather(-1, order).cumsum(-1) < 0.5, torch.inf).amin()
         kept = (advantage >= median) & (mass > 0)
         log_kept = (mass * kept).log()
-        beta, kl = _spend(self.kl, advantage, log_kept.log_softmax(-1), 1.0)
+        beta, kl = _spend(self.epsilon, advantage, log_kept.log_softmax(-1), 1.0)
         log_tilt = beta * advantage - (log_kept + beta * advantage).logsumexp(-1)
         return ImprovedPolicy(
             evaluation,

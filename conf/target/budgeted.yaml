@@ -1,2 +1,2 @@
 _target_: oppg.agents.operators.BudgetedTarget
-kl: 0.1
+epsilon: 0.1

@@ -7,6 +7,7 @@ import oppg
 from oppg.agents.runs.checkpoints import newest_states
 from oppg.agents.runs.folder import RunFolder
 from oppg.errors import UsageError
+from tests.agents.sampled.test_spaces import NameTheCue, assert_names_both
 from tests.tiny_envs import ONLY_STATE, Aim, Gamble, Toll, share_of
 
 QUICK = {"network": {"hidden": [16]}, "update": {"learning_rate": 3e-3}}
@@ -47,6 +48,11 @@ def test_continuous(train, method):
     policy = oppg.load(train(Aim, **settings(method)).path)
     for shown in np.float32([[-0.7], [0.0], [0.7]]):
         assert policy.act(shown, deterministic=True) == pytest.approx(3 + shown, abs=0.3)
+
+
+def test_the_trust_region_takes_hybrid_actions(train):
+    run = train({"id": NameTheCue, "kwargs": {"actions": "hybrid"}}, **settings("mpo_dual"))
+    assert_names_both(oppg.load(run.path), actions="hybrid")
 
 
 def final_state(run):

@@ -1,7 +1,7 @@
 """The solvers on the exact path, where each has an independent answer."""
 
 import copy
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import pytest
 import torch
@@ -12,8 +12,12 @@ from oppg.agents.exact.evaluation import Solution, policy_gradient
 from oppg.agents.exact.policies import TablePolicy
 from oppg.agents.operators import (
     AlphaProjection,
+    Categorical,
+    Evaluation,
     ExponentialTarget,
+    Gaussian,
     PolynomialTarget,
+    Product,
 )
 from oppg.agents.solvers.gradient import GradientStep, NaturalGradient
 from oppg.agents.solvers.repeated_kl import RepeatedKL
@@ -99,6 +103,27 @@ def test_repeated_kl_projections_agree_with_the_alpha_projection(task):
         )
         assert_close(repeated, direct, atol=1e-5, rtol=0)
         assert (once - direct).abs().max() > 1e-4
+
+
+def test_a_round_has_the_alpha_projections_gradient_on_one_drawn_hybrid_action():
+    """So from rollouts the two ways share their fixed points, and their noise."""
+    torch.manual_seed(0)
+
+    def hybrid(x):
+        return Product([Categorical(x[:, :3].log_softmax(-1)), Gaussian(x[:, 3:5], x[:, 5:])])
+
+    pi, outputs = hybrid(torch.randn(6, 7).double()), torch.randn(6, 7).double().requires_grad_()
+    actions, q = pi.sample(torch.randn(6, 1, 5).double()), 9 + torch.randn(6, 1).double()
+    ones = torch.ones_like(q[:, 0])
+    known = Evaluation(pi, ones, actions, 0 * q, pi.log_prob(actions), q, 9 * ones)
+    improved, projection = PolynomialTarget(0.3)(known), AlphaProjection(0.3)
+    fitting = Mock(projection=projection, map=lambda f, x: f(hybrid(outputs.detach()), x))
+    RepeatedKL(1)(fitting, improved)
+    losses = (
+        KL(*fitting.descend.call_args.args, hybrid(outputs)),
+        projection(improved, hybrid(outputs)),
+    )
+    assert_close(*(torch.autograd.grad(each.loss.sum(), outputs) for each in losses))
 
 
 @pytest.mark.parametrize(
