@@ -1,6 +1,5 @@
 """Compiles a recording to machine code with AOTInductor, once for each machine."""
 
-import ctypes
 import hashlib
 import logging
 import os
@@ -8,7 +7,6 @@ import platform
 import shutil
 import tempfile
 import warnings
-import weakref
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
@@ -27,7 +25,7 @@ def compiler_found() -> bool:
     return shutil.which(os.environ.get("CXX", usual)) is not None
 
 
-def build(recording: Recording) -> Callable[[], None] | None:
+def build(recording: Recording) -> Callable[[int], None] | None:
     """None where it cannot be compiled."""
     library = _cache_folder() / f"{recording.fingerprint()}.so"
     if not library.exists():
@@ -37,40 +35,9 @@ def build(recording: Recording) -> Callable[[], None] | None:
         except Exception as error:  # a user's network may hold anything
             log.warning("It is left uncompiled: %s", str(error).partition("\n")[0])
             return None
-    return _Library(library, recording.externals)
+    from oppg.agents.programs.library import Library  # numba is slow to import
 
-
-class _Library:
-    """Calls AOTInductor's C interface. Its Python binding would keep the GIL while it runs."""
-
-    def __init__(self, path: Path, tensors: list[Tensor]) -> None:
-        library, self._container = ctypes.CDLL(str(path)), ctypes.c_void_p()
-        create = library.AOTInductorModelContainerCreateWithDevice
-        _check(create(ctypes.byref(self._container), ctypes.c_size_t(1), b"cpu", None))
-        weakref.finalize(self, library.AOTInductorModelContainerDelete, self._container)
-        self._run = library.AOTInductorModelContainerRunSingleThreaded
-        self._tensors = tensors
-        self._handles = (ctypes.c_void_p * len(tensors))()
-        self._counts = ctypes.c_size_t(len(tensors)), ctypes.c_size_t(0)
-
-    def __call__(self) -> None:
-        # Each call consumes a new handle for each tensor.
-        capsules = torch._C._aoti.unsafe_alloc_void_ptrs_from_tensors(self._tensors)
-        self._handles[:] = [_pointer_in(capsule, None) for capsule in capsules]
-        inputs, outputs = self._counts
-        _check(
-            self._run(self._container, self._handles, inputs, self._handles, outputs, None, None)
-        )
-
-
-_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
-def _check(status: int) -> None:
-    if status:
-        raise RuntimeError("A compiled training step failed. Run with compile=false to see why.")
+    return Library(library, recording.externals)
 
 
 def _cache_folder() -> Path:

@@ -39,7 +39,7 @@ class Program(Generic[Result]):
         self._runtime = runtime
         self._function = function
         self._hot = hot
-        self._recorded: Callable[[], Any] | None = None
+        self._recorded: Callable[[int], None] | None = None
         self._args: tuple[Any, ...] = ()
         self.is_native = False
 
@@ -48,18 +48,22 @@ class Program(Generic[Result]):
         return self._recorded is not None
 
     def __call__(self, *args: Any) -> Result:
-        result = self.bind(*args)()
-        return result if self._recorded is None else self._result
+        self.bind(*args)(1)
+        return self._result
 
-    def bind(self, *args: Any) -> Callable[[], Any]:
-        """The bare call, for tight loops that need only its effects."""
+    def bind(self, *args: Any) -> Callable[[int], None]:
+        """For tight loops that need only its effects: what runs it a given number of times."""
         if self._recorded is None and self._runtime.mode != "plain":
             self._record(args)
         if self._recorded is None:
-            return partial(self._function, *args)
+            return partial(self._run_plainly, args)
         if any(new is not old for new, old in zip(args, self._args, strict=True)):
             raise ValueError("A recorded program was given other objects than at its first call.")
         return self._recorded
+
+    def _run_plainly(self, args: tuple[Any, ...], times: int) -> None:
+        for _ in range(times):
+            self._result: Result = self._function(*args)
 
     def _record(self, args: tuple[Any, ...]) -> None:
         recorder = Recorder()
@@ -69,7 +73,7 @@ class Program(Generic[Result]):
         ]
         result = recorder.watch(partial(self._function, *args))
         with torch.no_grad():
-            self._result: Result = pytree.tree_map_only(Tensor, _room_for, result)
+            self._result = pytree.tree_map_only(Tensor, _room_for, result)
             if result is not None:
                 recorder.watch(lambda: pytree.tree_map(Tensor.copy_, self._result, result))
             recorder.undo()

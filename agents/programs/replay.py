@@ -21,7 +21,7 @@ _FILLS = "ones_like", "zeros_like", "full_like", "new_zeros", "new_ones", "new_f
 _ARITHMETIC = "add", "sub", "mul", "div", "eq", "ne", "lt", "le", "gt", "ge"
 
 
-def replay(recording: Recording) -> Callable[[], None]:
+def replay(recording: Recording) -> Callable[[int], None]:
     varying = {memory_of(tensor) for tensor in recording.externals}
     varying.update(memory_of(t) for operation in recording.operations for t in operation.mutated)
     calls = []
@@ -34,9 +34,9 @@ def replay(recording: Recording) -> Callable[[], None]:
             varying.update(memory_of(tensor) for tensor in results)
             calls += in_numpy(operation) or [_call(operation)]
 
-    def run() -> None:
+    def run(times: int) -> None:
         with np.errstate(all="ignore"):  # as in torch, an infinity is a value like any other
-            for call in calls:
+            for call in calls * times:
                 call()
 
     return run

@@ -70,9 +70,15 @@ def check_memory(settings: TrainingSettings, layout: ObservationLayout) -> None:
 def using_threads(count: int) -> Iterator[Executor | None]:
     """Gives the critic's thread. Unlike torch's own threads, it never spins on a busy machine."""
     before = torch.get_num_threads()
-    torch.set_num_threads(max(1, count // 2))
+    each = max(1, count // 2)
+    torch.set_num_threads(each)
+    # Once it has freed a block this large, glibc stops handing smaller ones back to the system,
+    # to be faulted in again by the next step.
+    np.empty(30 << 20, np.uint8)
     try:
-        with ThreadPoolExecutor(1) as second_thread:
+        with ThreadPoolExecutor(
+            1, initializer=torch.set_num_threads, initargs=[each]
+        ) as second_thread:
             yield second_thread if count > 1 else None
     finally:
         torch.set_num_threads(before)

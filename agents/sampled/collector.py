@@ -107,7 +107,7 @@ class Collector:
             self._noise[:] = noise[step]
             if remembers:
                 memories[step] = self.memory
-            act()
+            act(1)
             outputs[step] = self._outputs
             actions[step] = self._actions
             if restarting is not None:

@@ -68,18 +68,17 @@ class Adam:
 
     def job(self, order: NDArray[np.int64], *records: Record) -> Callable[[], None]:
         """What does the fitting. `order` is rows of `records`: [epochs, minibatches, S, rows]."""
-        epochs = torch.from_numpy(order).to(self._population.device)
+        minibatches = torch.from_numpy(order).flatten(0, 1)
         if self._rows is None:
-            self._rows = epochs[0].clone()
+            self._rows = minibatches.to(self._population.device, copy=True)
         rows = self._rows
-        step = self._step.bind(rows, *records)
+        take_steps = self._step.bind(rows, *records)
 
         def fit() -> None:
             self._going.fill_(1)
-            for epoch in epochs:
-                rows.copy_(epoch)
-                for _ in range(len(rows)):
-                    step()
+            for some in minibatches.split(len(rows)):  # all, unless a schedule has added epochs
+                rows[: len(some)] = some
+                take_steps(len(some))
                 self._cursor.zero_()
 
         return fit
