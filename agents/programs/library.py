@@ -46,8 +46,7 @@ def _check(status: int) -> None:
         raise RuntimeError("A compiled training step failed. Run with compile=false to see why.")
 
 
-@intrinsic
-def _call(context: Any, address: Any, arguments: Any) -> Any:
+def _typed_call(context: Any, address: Any, arguments: Any) -> Any:
     """Calls a C function that takes machine words and returns a status."""
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
@@ -56,6 +55,9 @@ def _call(context: Any, address: Any, arguments: Any) -> Any:
         return builder.call(builder.inttoptr(given[0], kind.as_pointer()), words)
 
     return numba.int32(address, arguments), generate
+
+
+_call: Any = intrinsic(_typed_call)
 
 
 @numba.njit(cache=True, nogil=True)

@@ -56,7 +56,7 @@ def _call(operation: Operation) -> Callable[[], Any]:
         # torch's direct bindings take half the time of `torch.ops`, but not all can write in place.
         forms = [
             (torch, name, "out"),
-            (torch._C._linalg, name, "out"),
+            (torch.linalg, name.partition("linalg_")[2], "out"),
             (op.overloadpacket, "grad_input", "grad_input"),
             (op.overloadpacket, "out", "out"),
         ]

@@ -40,7 +40,7 @@ def in_numpy(operation: Operation) -> list[Callable[[], Any]] | None:
     if not (isinstance(result, Tensor) and all(map(_is_small, [result, *operation.inputs]))):
         return None
     name, out = operation.name.removesuffix("_"), result.numpy()
-    args = [value.numpy() if isinstance(value, Tensor) else value for value in given]
+    args: list[Any] = [value.numpy() if isinstance(value, Tensor) else value for value in given]
     if name in ("copy", "clone", "_to_copy"):
         return [partial(out.__setitem__, ..., args[name == "copy"])]
     if kwargs:

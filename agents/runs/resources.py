@@ -77,7 +77,7 @@ def using_threads(count: int) -> Iterator[Executor | None]:
     np.empty(30 << 20, np.uint8)
     try:
         with ThreadPoolExecutor(
-            1, initializer=torch.set_num_threads, initargs=[each]
+            1, initializer=torch.set_num_threads, initargs=(each,)
         ) as second_thread:
             yield second_thread if count > 1 else None
     finally:

@@ -20,8 +20,6 @@ from oppg.agents.sampled.returns import generalised_advantages
 
 # How many drawn actions centre A while it is fitted. Their noise shrinks A by a constant factor.
 CENTRING_DRAWS = 4
-# With a Q critic, the advantage's unit is at least this share of the returns' running spread.
-LEAST_SPREAD = 0.25
 
 
 class Batch(Record):
@@ -171,9 +169,6 @@ def evaluate(
     else:
         advantages = critic.advantage(critic.trunk(batch.critic_inputs), batch.judged)
         advantages = advantages - (batch.log_mass.exp() * advantages).sum(-1, keepdim=True)
-        if critic.returns is not None:
-            # A's own error does not shrink with Â. While rewards are absent it is all there is.
-            spread = torch.maximum(spread, LEAST_SPREAD * critic.returns.spread)
     if floor is None:
         least = (values + advantages.amin(-1).clamp(max=0)).amin()
         v = values - least + floor_margin * spread

@@ -1,0 +1,4 @@
+# @package _global_
+# Until rewards are common, a Q critic is mostly noise, and this target follows it far.
+update:
+  entropy: 0.1
