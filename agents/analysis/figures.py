@@ -36,11 +36,13 @@ def learning(task: Task, iterations: int, seeds: Sequence[int]) -> Figure:
     best = paper.best_shared_return(task)
 
     @cache
-    def returns(alpha: float, power: float) -> tuple[Floats, Floats | None]:
+    def returns(
+        alpha: float, power: float, solver: LineSearch | None = None
+    ) -> tuple[Floats, Floats | None]:
         pair = PolynomialTarget(alpha), AlphaProjection(power) if power < 1 else KLProjection()
-        exact = paper.exact_returns(task, *pair, iterations)
+        exact = paper.exact_returns(task, *pair, iterations, solver)
         if seeds and alpha in _SAMPLED:
-            return exact, paper.sampled_returns(task, *pair, iterations, seeds)
+            return exact, paper.sampled_returns(task, *pair, iterations, seeds, solver)
         return exact, None
 
     def plot(panel: int, label: str, colour: str, exact: Floats, sampled: Floats | None) -> None:
@@ -55,10 +57,7 @@ def learning(task: Task, iterations: int, seeds: Sequence[int]) -> Figure:
         plot(0, label, colour, *returns(alpha, 1.0))
         plot(1, label, colour, *returns(alpha, alpha))
     plot(2, "α = 1 (Op-Reinforce)", _BLUE, *returns(1.0, 1.0))
-    searched = paper.exact_returns(
-        task, PolynomialTarget(), KLProjection(), iterations, LineSearch()
-    )
-    plot(2, "line search", _PURPLE, searched, None)
+    plot(2, "line search", _PURPLE, *returns(1.0, 1.0, LineSearch()))
 
     titles = "KL projection", "α-divergence projection", "KL projection, α by line search"
     for top, bottom, title in zip(above, below, titles, strict=True):

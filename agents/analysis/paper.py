@@ -17,7 +17,7 @@ from oppg.agents.operators import Categorical, PolynomialTarget, ProjectionLoss
 from oppg.agents.sampled import loop
 from oppg.agents.sampled.learner import Learner, Method
 from oppg.agents.sampled.settings import LearningSettings
-from oppg.agents.solvers.interface import Solver
+from oppg.agents.solvers.interface import Descent, Solver
 from oppg.envs.finite.finding import finite_model
 from oppg.envs.finite.model import Floats
 from oppg.envs.making import EnvSpec, make_batch
@@ -71,10 +71,13 @@ def sampled_returns(
     projection: ProjectionLoss,
     iterations: int,
     seeds: Sequence[int],
+    solver: Solver | None = None,
 ) -> Floats:
     """The true J after each iteration of the training loop, [iterations, seeds]."""
     settings = LearningSettings.model_validate({"gamma": task.gamma, **SAMPLING})
-    method = Method(target, projection, encoder=lambda shapes: _Sight(task.model.states))
+    method = Method(
+        target, projection, lambda shapes: _Sight(task.model.states), solver or Descent()
+    )
     returns = []
 
     def record(iteration: loop.Iteration) -> None:

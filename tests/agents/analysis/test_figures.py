@@ -4,6 +4,8 @@ from matplotlib.image import imread
 
 from oppg.agents.analysis import paper
 from oppg.agents.operators import KLProjection, PolynomialTarget
+from oppg.agents.solvers.interface import Solved
+from oppg.agents.solvers.line_search import LineSearch
 from oppg.scripts.main import main
 
 
@@ -25,3 +27,16 @@ def test_rollouts_follow_the_exact_curve():
     task, pair = paper.four_rooms(), (PolynomialTarget(), KLProjection())
     sampled = paper.sampled_returns(task, *pair, iterations=5, seeds=[7])
     assert sampled[-1, 0] == pytest.approx(paper.exact_returns(task, *pair, 5)[-1], abs=0.035)
+
+
+def test_the_line_search_is_sampled_with_its_own_solver(monkeypatch):
+    calls = []
+
+    def search(solver, fitting, improved):
+        calls.append(fitting)
+        return Solved(improved)  # so the policy stays uniform
+
+    monkeypatch.setattr(LineSearch, "__call__", search)
+    pair = PolynomialTarget(), KLProjection()
+    sampled = paper.sampled_returns(paper.four_rooms(), *pair, 1, [0], LineSearch())
+    assert len(calls) == 1 and sampled.item() == pytest.approx(0.02206083, abs=1e-4)
