@@ -64,5 +64,10 @@ def _dimensions_in(tree: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, 
     for key, value in tree.items():
         if isinstance(value, Mapping) and not value.keys() & Dimension.model_fields.keys():
             yield from _dimensions_in(value, f"{prefix}{key}.")
-        elif value is not None:
+        elif isinstance(value, Mapping | Dimension):
             yield f"{prefix}{key}", value
+        elif value is not None:
+            raise ValueError(
+                f"space.{prefix}{key} is {value}. Give {{choices:[…]}} or {{low:…,high:…}}, "
+                f"or fix it with {prefix}{key}=…"
+            )

@@ -24,6 +24,7 @@ from oppg.agents.operators import (
     ProjectionLoss,
 )
 from oppg.agents.solvers.interface import Descent, Result, Solved, Solver
+from oppg.agents.solvers.shapes import check_shapes
 from oppg.errors import RunError
 
 
@@ -56,7 +57,8 @@ def iterate(
     yield Iteration(0, solution.values.expected_return, {})
     for number in range(1, iterations + 1):
         improved: ImprovedPolicy = target(_evaluation(teacher or solution, target, trajectories))
-        improved.check_shapes()
+        if number == 1:
+            check_shapes(target, projection, improved)
         if improved.log_mass.isnan().any() or not improved.weight.isfinite().all():
             raise RunError("The target gave NaN or an infinite weight. Check its forward method.")
         old = fitted()

@@ -54,7 +54,7 @@ class ExactRun:
     ) -> None:
         """All that can refuse happens here, before anything is written."""
         solver.check(target, projection)
-        check_source(target, solver, settings.formulation, settings.teacher is not None)
+        check_source(target, solver, settings.formulation, bool(settings.teacher))
         self._iterations = settings.iterations
         gamma, horizon = settings.gamma, settings.horizon
         endless = gamma == 1 and horizon is None and model.reward_scale is None

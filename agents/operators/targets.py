@@ -102,7 +102,10 @@ class TransformedTarget(ImprovementTarget):
     def __init__(self, f: Callable[[Tensor], Tensor] = torch.log1p) -> None:
         super().__init__()
         q = torch.logspace(-1, 1, 20)
-        found = f(q) if callable(f) else None
+        try:
+            found = f(q)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"f must take one tensor, as torch.sqrt does: {error}") from error
         if not (isinstance(found, Tensor) and found.shape == q.shape):
             raise ValueError(f"f must map a tensor to one of the same shape, and {f} does not.")
         if not (found[0] > 0 and found[-1] > found[0] and (found.diff() >= 0).all()):

@@ -68,7 +68,8 @@ class Descent(Solver):
         return Solved(improved)
 
 
-def check_count(name: str, count: int, least: int) -> int:
-    if not isinstance(count, int) or count < least:
+def check_count(name: str, count: float, least: int) -> int:
+    """Takes 1e2 for 100, as the other settings do."""
+    if not isinstance(count, int | float) or count < least or count % 1:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {count!r}.")
-    return count
+    return int(count)

@@ -44,7 +44,8 @@ class LineSearch(Solver):
             raise UsageError("The line search chooses a polynomial's α. Use target=polynomial.")
         if target.alpha != 1:
             raise UsageError(
-                "The line search chooses target.alpha. Leave it at 1, and set solver.alphas."
+                f"The line search takes α from solver.alphas, but target.alpha is {target.alpha}. "
+                "Set target.alpha=1."
             )
 
     def __call__(self, fitting: Fitting, improved: ImprovedPolicy) -> Solved:

@@ -66,6 +66,11 @@ def test_the_logs_agree_and_a_finished_run_is_kept(tmp_path):
         ("env=chain total_steps=5", "setting of oppg train"),
         ("env=chain agent=line_search target.alpha=0.5", "solver.alphas"),
         ("env=chain agent=line_search target=softmax", "target=polynomial"),
+        ("env=chain target=teacher teacher=''", "teacher=RUN"),
+        ("env=chain target=transformed target.f=math.sqrt", "f must take one tensor"),
+        ("env=chain target=transformed target.f=torch.pow", "f must take one tensor"),
+        ("env=chain agent=trpo solver.iterations=2.5", "whole number"),
+        ("env=chain agent=trpo solver.iterations=.inf", "whole number"),
         ("env=chain policy=neural network.memory=8", "network.memory"),
         ("env.id=oppg/Grid-v0", "needs a drawing"),
     ],
@@ -74,3 +79,9 @@ def test_refusals_write_nothing(tmp_path, capsys, command, message):
     assert main(["exact", *command.split(), f"out={tmp_path / 'run'}"]) == 2
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_solvers_count_may_be_written_with_an_exponent(tmp_path):
+    command = "agent=npg env=chain iterations=1 solver.iterations="
+    short, long = (exact(tmp_path / count, command + count) for count in ("1e1", "10"))
+    assert short["returns"] == long["returns"]

@@ -93,6 +93,7 @@ def test_each_agent_searches_only_its_own_operator_settings(capsys, agent, own):
         ("space.update.learning_rate={low:0}", "above 0 if log"),
         ("space.seed={low:0,high:9}", "cannot be searched"),
         ("space=empty", "Nothing is searched"),
+        ("space.gamma=0.9", "fix it with gamma="),
     ],
 )
 def test_refusals(tmp_path, monkeypatch, capsys, argument, message):

@@ -20,6 +20,7 @@ from oppg.agents.exact.policies import TablePolicy
 from oppg.agents.exact.task import Task
 from oppg.agents.operators import Categorical, Evaluation, Projection
 from oppg.agents.sampled.learner import Method
+from oppg.agents.solvers.shapes import check_shapes
 from oppg.envs.finite.finding import finite_model
 from oppg.envs.finite.model import FiniteModel, Floats
 from oppg.errors import RunError, UsageError
@@ -82,13 +83,10 @@ class Subject:
 
     def projector(self, evaluation: Evaluation) -> Callable[[Categorical], Projection]:
         """The pair's exact loss as a function of z. Copies keep any learnt state as it was."""
-        pair = copy.deepcopy((self.method.target, self.method.projection))
-        target, projection = (operator.double().eval() for operator in pair)
+        target = copy.deepcopy(self.method.target).double().eval()
+        projection = copy.deepcopy(self.method.projection).double().eval()
         improved = target(evaluation)
-        try:
-            improved.check_shapes()
-        except ValueError as error:
-            raise UsageError(f"{type(target).__name__}: {error}") from None
+        check_shapes(target, projection, improved)
         return lambda z: projection(improved, z)
 
     def unseen_share(self, steps: int) -> float:

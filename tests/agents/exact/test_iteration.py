@@ -129,3 +129,20 @@ def test_a_broken_target_stops_the_run(kind):
     task = Task(random_mdp().model, 0.9)
     with pytest.raises(RunError, match="NaN"):
         returns(task, kind(task.model), Broken(), KLProjection(), 1)
+
+
+def test_an_operator_of_the_wrong_shape_is_named():
+    class Flat(ExponentialTarget):
+        def forward(self, evaluation):
+            return super().forward(evaluation).replace(score=evaluation.v)
+
+    class Averaged(KLProjection):
+        def forward(self, improved, fitted):
+            found = super().forward(improved, fitted)
+            return found.replace(loss=found.loss.mean())
+
+    task = Task(random_mdp().model, 0.9)
+    with pytest.raises(UsageError, match=r"Flat.*score"):
+        returns(task, TablePolicy.shared(task.model), Flat(), KLProjection(), 1)
+    with pytest.raises(UsageError, match="Averaged gave a loss of shape"):
+        returns(task, TablePolicy.shared(task.model), ExponentialTarget(), Averaged(), 1)
