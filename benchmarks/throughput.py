@@ -6,10 +6,11 @@ python -m benchmarks.throughput [--repeats 3] [workload ...]
 import argparse
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 from benchmarks.peers import print_header, print_row, run_peer, train
+from oppg.agents.runs.resources import COMPILE_FROM_STEPS
 
 # The same work on every side.
 SAME_WORK = (
@@ -46,6 +47,10 @@ class Workload:
             *self.extra,
         ]
 
+    def warm_caches(self, agent: str = "ppo") -> None:
+        compiles = "true" if self.steps >= COMPILE_FROM_STEPS else "auto"
+        train([*self.settings(agent, steps=self.seeds), f"compile={compiles}"])
+
     def ours(self, agent: str = "ppo") -> tuple[float, float]:
         """Steps a second, and peak megabytes."""
         finished, summaries = train(self.settings(agent))
@@ -74,6 +79,10 @@ WORKLOADS = {
     "grid": Workload(
         "MiniGrid-DoorKey-8x8-v0", 64, 4_000_000, 16_384, 250_000, extra=["network.encoder=flatten"]
     ),
+    # Learnt early on, so that episodes are short and most of the environments' time is resets.
+    "grid-learnt": Workload(
+        "MiniGrid-DoorKey-5x5-v0", 64, 2_000_000, 16_384, 250_000, extra=["network.encoder=flatten"]
+    ),
     "physics": Workload("HalfCheetah-v5", 16, 500_000, 16_384),
     "plug-in": Workload("corridor:Corridor-v0", 16, 500_000, 32_768),
     "memory": Workload("CartPole-v1", 16, 200_000, 8192, memory=64),
@@ -81,7 +90,7 @@ WORKLOADS = {
 
 
 def compare(name: str, workload: Workload, repeats: int) -> None:
-    train([*workload.settings(steps=32_768), f"compile={_compiles(workload)}"])  # warms the caches
+    workload.warm_caches()
     first = {threads: workload.sb3(threads) for threads in (1, 2)}
     threads = max(first, key=first.__getitem__)
     ours, sb3, rejax = [], [first[threads]], []
@@ -92,12 +101,6 @@ def compare(name: str, workload: Workload, repeats: int) -> None:
     speed, memory = median(each[0] for each in ours), max(each[1] for each in ours)
     peers = [_beside(speed, speeds) for speeds in (sb3, rejax)]
     print_row(name, f"{speed / 1e3:.0f}k", *peers, f"{memory:.0f} MB")
-
-
-def _compiles(workload: Workload) -> str:
-    from oppg.agents.runs.resources import COMPILE_FROM_STEPS
-
-    return "true" if workload.steps >= COMPILE_FROM_STEPS else "auto"
 
 
 def _beside(ours: float, speeds: Sequence[float]) -> str:
@@ -123,16 +126,15 @@ def whole_process(repeats: int) -> None:
     print_row("first launch", f"{cold:.1f} s", f"SB3 {sb3:.1f} s", f"**{sb3 / cold:.2f}×**")
 
 
-def agents(name: str) -> None:
-    workload = WORKLOADS[name]
-    print_header(f"agent, on {name}", "steps/s", "of ppo's")
-    speeds = {}
-    for agent in "ppo", "op_reinforce", "alpha", "mpo":
-        train([*workload.settings(agent, 32_768), f"compile={_compiles(workload)}"])
-        speeds[agent] = workload.ours(agent)[0]
-        print_row(
-            f"`{agent}`", f"{speeds[agent] / 1e3:.0f}k", f"{speeds[agent] / speeds['ppo']:.2f}"
-        )
+def agents() -> None:
+    names = "ppo", "op_reinforce", "alpha", "mpo"
+    print_header("steps/s, and the share of ppo's", *(f"`{agent}`" for agent in names))
+    for name in "narrow", "wide":
+        workload, speeds = replace(WORKLOADS[name], steps=COMPILE_FROM_STEPS), []
+        for agent in names:
+            workload.warm_caches(agent)
+            speeds.append(workload.ours(agent)[0])
+        print_row(name, *(f"{each / 1e3:.0f}k, {each / speeds[0]:.2f}" for each in speeds))
 
 
 def main() -> None:
@@ -149,7 +151,7 @@ def main() -> None:
         if name == "process":
             whole_process(options.repeats)
         elif name == "agents":
-            agents("narrow")
+            agents()
         else:
             compare(name, WORKLOADS[name], options.repeats)
 

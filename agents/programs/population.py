@@ -18,6 +18,7 @@ class Population:
     """
 
     def __init__(self, modules: Sequence[nn.Module], device: torch.device) -> None:
+        states = [module.state_dict() for module in modules]
         self.module = modules[0].to(device).eval()
         self.size = len(modules)
         self.device = device
@@ -26,7 +27,6 @@ class Population:
             if parameter.requires_grad:
                 self._shapes.setdefault(name.partition(".")[0], {})[name] = parameter.shape
         trained = {name for shapes in self._shapes.values() for name in shapes}
-        states = [module.state_dict() for module in modules]
         unique = dict(self.module.named_parameters()) | dict(self.module.named_buffers())
         self.buffers = {
             name: torch.stack([state[name].to(device) for state in states])

@@ -87,7 +87,7 @@ class Learner:
         self.collector: Collector = collector.for_training(shared, envs)
         self.critic: CriticLearner = critic(shared, self.collector.rollout)
         self.policy = PolicyLearner(shared, solver, self.critic)
-        self._epochs = dials.make("update.epochs", settings.update.epochs)
+        dials.make("update.epochs", settings.update.epochs)  # so that it can have a schedule
         self._put_operators_on_dials(solver)
         dials.check()
 
@@ -105,7 +105,7 @@ class Learner:
         span, count = self.settings.span, self.settings.update.minibatches
         pieces, epochs = (
             math.prod(self.settings.batch_shape) // span,
-            round(self._epochs.item()),
+            round(self.dials.values.get("update.epochs", self.settings.update.epochs)),
         )
         firsts = np.broadcast_to(np.arange(pieces) * span, (epochs, pieces))
         order = np.stack([rng.permuted(firsts, axis=1) for rng in self._generators])
