@@ -68,6 +68,8 @@ class Composer:
         if name in _PATH_KEYS and value != "null" and not re.fullmatch(r"'.*'|\".*\"", value):
             value = quoted(value.replace("${", "\\${"))
         if name not in self._values and self.options(name.partition("@")[0]):
+            if value == "null":
+                raise UsageError(f"{name}=null chooses nothing. Leave it out, or name one.")
             return f"{key}={value}"
         return f"++{name}={value}"
 
@@ -109,9 +111,9 @@ def quoted(text: str) -> str:
 
 
 def put(values: dict[str, Any], key: str, value: Any) -> None:
-    """Sets a dotted key. A mapping is laid over what is there."""
+    """Sets a dotted key. A mapping is laid over one that is there, and else is kept whole."""
     first, _, rest = key.partition(".")
-    if rest or isinstance(value, Mapping):
+    if rest or (isinstance(value, Mapping) and isinstance(values.get(first), dict)):
         if not isinstance(values.get(first), dict):
             values[first] = {}
         for name, inner in [(rest, value)] if rest else value.items():

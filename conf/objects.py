@@ -52,7 +52,7 @@ def encoder(name: str) -> CustomEncoder | None:
 
 def described(value: Any) -> Any:
     """As YAML can hold it, in enough detail to tell one configuration from another."""
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and all(type(key) in (str, int) for key in value):
         return {key: described(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [described(item) for item in value]
@@ -114,7 +114,7 @@ def _operator(role: str, given: Any, base: type[Operator]) -> Operator:
 def _imported(path: Any, key: str) -> Any:
     module, _, name = str(path).replace(":", ".").rpartition(".")
     found = getattr(import_plugin(module), name, None) if module else None
-    if found is None:
+    if not callable(found):
         raise UsageError(
             f"{key} is {path!r}, which names no class or function. Write it as module.Name."
         )

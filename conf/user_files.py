@@ -12,7 +12,7 @@ from oppg.errors import UsageError
 
 
 class UserFiles(FileConfigSource):
-    """Hydra's own misses a `# @package` line that follows a byte-order mark."""
+    """Hydra's own misses a `# @package` line that follows a byte-order mark or `---`."""
 
     @staticmethod
     def scheme() -> str:
@@ -36,4 +36,5 @@ class UserFiles(FileConfigSource):
             raise UsageError(
                 f"{path} is not YAML in UTF-8: {' '.join(str(error).split())}"
             ) from None
-        return ConfigResult(self.provider, self.full_path(), config, self._get_header_dict(text))
+        header = self._get_header_dict(text.lstrip().removeprefix("---"))
+        return ConfigResult(self.provider, self.full_path(), config, header)

@@ -36,6 +36,7 @@ class EnvBatch(ABC):
     # by taking a step. Those that it marks will ignore their next action: that row has no reward
     # and no flag, is no transition, and their new episode begins after it.
     restarting: NDArray[np.bool_] | None = None
+    first: object = None  # the first environment, unwrapped, where this process steps it
 
     def allocate(self, steps: int) -> Outcomes:
         shape = steps, len(self.observations)

@@ -36,7 +36,7 @@ class VectorBatch(EnvBatch):
         if self._mode is AutoresetMode.NEXT_STEP:
             self.restarting = np.zeros(env.num_envs, np.bool_)
 
-        base = env.unwrapped
+        self.first = base = env.unwrapped
         self._has_members = isinstance(base, SyncVectorEnv | AsyncVectorEnv)
         self.action_layout = action_layout(env.single_action_space)
         counts = self.action_layout.counts if masks else ()

@@ -7,6 +7,7 @@ from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
 from oppg.agents.runs.saved_policy import SavedPolicy
+from oppg.errors import UsageError
 
 if TYPE_CHECKING:
     from oppg.agents.analysis.validation.report import Report
@@ -101,10 +102,17 @@ def _config(
     from oppg.conf.composition import Composer, put
     from oppg.conf.objects import described
     from oppg.conf.schema import validated
-    from oppg.scripts.train import resumed
+    from oppg.scripts.train import refuse_changes, resumed
 
     composer = Composer(schema, command, [fspath(config_dir)] if config_dir else [])
     pair = {"target": target, "projection": projection}
+    if not isinstance(agent, str | None):
+        raise UsageError(f"agent is {agent!r}, not a name. Pass objects as target= or projection=.")
+    for role, given in pair.items():
+        if not isinstance(given, str | Mapping | nn.Module | None):
+            raise UsageError(
+                f"{role} is {given!r}. Give a name, settings, or an object such as MyOperator()."
+            )
     objects = {role: given for role, given in pair.items() if isinstance(given, nn.Module)}
     choices = {
         role: name for role, name in {"agent": agent, **pair}.items() if isinstance(name, str)
@@ -120,6 +128,7 @@ def _config(
         changes["env"] = env if isinstance(env, Mapping) else {"id": env}
 
     if changes.get("resume"):
+        refuse_changes([*choices, *(["out"] if changes.get("out") else [])], changes["resume"])
         values = resumed(changes)
     else:
         early: dict[str, Any] = described(objects)

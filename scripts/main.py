@@ -90,7 +90,9 @@ def _run(name: str, arguments: Sequence[str]) -> int:
         from oppg.scripts import usage
 
         if options.show:
-            print(usage.settings(command.SCHEMA, composer.compose(options.overrides)), end="")
+            request = composer.compose(options.overrides)
+            values = command.resolved(request) if hasattr(command, "resolved") else request.values
+            print(usage.settings(command.SCHEMA, values), end="")
         else:
             print(
                 parser.format_help(),

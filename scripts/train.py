@@ -29,25 +29,36 @@ examples:
 
 
 def run(request: Request) -> int:
-    values = request.values
-    if values.get("resume"):
-        for key in request.typed:
-            if key.partition(".")[0] not in ("resume", *MAY_CHANGE):
-                raise UsageError(
-                    f"resume= keeps the stored {key}; it takes only {', '.join(MAY_CHANGE)}. "
-                    f"To change more, start a new run with init={values['resume']}."
-                )
-        values = resumed({key: x for key, x in flattened(values).items() if key in request.typed})
-    config = validated(TrainConfig, values)
+    config = validated(TrainConfig, resolved(request))
     from oppg.agents.runs.training import train  # after the check, as torch is slow to import
 
     print(_last_line(train(plan(config))))
     return 0
 
 
+def resolved(request: Request) -> dict[str, Any]:
+    """The values to train with, which `resume=` takes from its run."""
+    if not request.values.get("resume"):
+        return request.values
+    refuse_changes(request.typed, request.values["resume"])
+    flat = flattened(request.values)
+    if groups := [key for key in request.typed if key not in flat]:
+        raise UsageError(f"Beside resume=, give each setting by itself, as {groups[0]}.KEY=VALUE.")
+    return resumed({key: flat[key] for key in ["resume", *request.typed]})
+
+
+def refuse_changes(keys: Sequence[str], run: str) -> None:
+    for key in keys:
+        if key.partition(".")[0] not in ("resume", *MAY_CHANGE):
+            raise UsageError(
+                f"resume= keeps the stored {key}; it takes only {', '.join(MAY_CHANGE)}. "
+                f"To change more, start a new run with init={run}."
+            )
+
+
 def resumed(changes: Mapping[str, Any]) -> dict[str, Any]:
     """The stored configuration of `changes["resume"]`, with the other changes laid over it."""
-    values = RunFolder(Path(changes["resume"])).config()
+    values = RunFolder(Path(changes["resume"]).expanduser()).config()
     for key, value in changes.items():
         put(values, key, value)
     return values | {"out": str(changes["resume"]), "resume": None}

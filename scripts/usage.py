@@ -1,12 +1,12 @@
 """What --help and --show print."""
 
 import json
-from typing import Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import yaml
 
 from oppg.agents.settings import Settings
-from oppg.conf.composition import Composer, Request
+from oppg.conf.composition import Composer
 from oppg.conf.schema import PairConfig, fields_of, validated
 
 
@@ -31,5 +31,6 @@ def reference(schema: type[Settings], composer: Composer) -> str:
     return "\n".join(lines) + "\n"
 
 
-def settings(schema: type[Settings], request: Request) -> str:
-    return yaml.safe_dump(validated(schema, request.values).model_dump(), sort_keys=False)
+def settings(schema: type[Settings], values: dict[str, Any]) -> str:
+    checked = validated(schema, values).model_dump()
+    return yaml.safe_dump(checked, sort_keys=False, allow_unicode=True)

@@ -8,6 +8,7 @@ from oppg.agents.networks.encoders import CustomEncoder, Encoder
 from oppg.agents.networks.layers import ACTIVATIONS, GatedMemory, hidden_layer
 from oppg.agents.operators.records import Record
 from oppg.envs.observations import ObservationLayout
+from oppg.errors import UsageError
 
 
 class Inputs(Record):
@@ -29,7 +30,13 @@ class Trunk(nn.Module):
         super().__init__()
         self.encoder = Encoder(layout, encoder or architecture.encoder).eval()
         with torch.no_grad():
-            self.width: int = self.encoder(torch.zeros(1, layout.size)).shape[-1]
+            features = self.encoder(torch.zeros(2, layout.size))
+        found = list(features.shape) if isinstance(features, Tensor) else type(features).__name__
+        if found[:-1] != [2]:
+            raise UsageError(
+                f"The encoder gave {found} for 2 observations. Return a tensor [batch, features]."
+            )
+        self.width: int = features.shape[-1]
         self.layers = nn.Sequential()
         for size in architecture.hidden:
             self.layers.extend(

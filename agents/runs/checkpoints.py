@@ -37,6 +37,14 @@ def newest_states(folders: Sequence[RunFolder]) -> list[State] | None:
     return None
 
 
+def have_parted(folders: Sequence[RunFolder]) -> bool:
+    """Whether some seeds have gone on without the others, so that no step is common to all."""
+    listed = [set(_by_step(folder)) for folder in folders]
+    # A first checkpoint that reached only some of them is not worth parting for.
+    barely_begun = len(set.union(*listed)) <= 1 and not any(folder.summary() for folder in folders)
+    return not (barely_begun or set.intersection(*listed))
+
+
 def last_step(folder: RunFolder) -> int:
     return max(_by_step(folder), default=0)
 

@@ -22,7 +22,9 @@ def start_from(run: str, learner: Learner) -> None:
     layouts = policy.observation_layout.to_json(), policy.action_layout.to_json()
     if layouts != (notes["observations"], notes["actions"]):
         raise UsageError(f"init={run} was trained on other observation or action spaces.")
-    for state in newest_states([RunFolder(Path(run))]) or []:
+    # A critic's head means nothing on another trunk than the one that it was fitted on.
+    fits = notes["network"]["shared"] == policy.architecture.shared
+    for state in (fits and newest_states([RunFolder(Path(run).expanduser())])) or []:
         critic = {k: x for k, x in state.arrays.items() if k.startswith("agent/critic.")}
         arrays |= {name.removeprefix("agent/"): array for name, array in critic.items()}
     for seed in range(learner.population.size):

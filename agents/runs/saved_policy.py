@@ -32,7 +32,7 @@ def write_policy(path: Path, policy: Policy, weights: dict[str, Tensor], **notes
 
 def read_policy(location: str | Path, best: bool = False) -> tuple[Arrays, dict[str, Any]]:
     """From a run's folder, or from the file itself."""
-    path = Path(location)
+    path = Path(location).expanduser()
     if path.is_file():
         return read_arrays(path)
     if (file := RunFolder(path).policy_file(best)).is_file():

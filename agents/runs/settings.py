@@ -1,8 +1,8 @@
 """The settings of a training run, beyond those of learning itself."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from oppg.agents.sampled.settings import LearningSettings
 from oppg.agents.settings import AnyCase, Count, Natural, Settings
@@ -20,6 +20,12 @@ class EvaluationSettings(Settings):
     every_steps: Natural = Field(0, description="also during training, keeping the best policy")
     max_steps: Count = Field(10_000, description="where an episode that never ends is cut off")
     kwargs: dict[str, Any] = Field(default_factory=dict, description="laid over env.kwargs")
+
+    @model_validator(mode="after")
+    def _has_episodes_to_play(self) -> Self:
+        if self.every_steps and not self.episodes:
+            raise ValueError("evaluation.every_steps needs evaluation.episodes above 0.")
+        return self
 
 
 class LoggingSettings(Settings):

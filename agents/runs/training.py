@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from oppg.agents.runs import observers, resources
-from oppg.agents.runs.checkpoints import Checkpointer, last_step, newest_states
+from oppg.agents.runs.checkpoints import Checkpointer, have_parted, last_step, newest_states
 from oppg.agents.runs.fine_tuning import start_from
 from oppg.agents.runs.folder import RunFolder
 from oppg.agents.runs.logs import RunLog
@@ -71,16 +71,11 @@ def _train_seeds(plan: Plan) -> list[Run]:
     if unfinished := [
         seed for seed, folder in folders.items() if not _is_finished(folder, settings)
     ]:
-        if any(last_step(folders[seed]) for seed in unfinished) and not newest_states(
-            [folders[seed] for seed in unfinished]
-        ):
-            groups = [[seed] for seed in unfinished]  # some have gone on without the others
-        else:
-            groups = [unfinished]
-        for group in groups:
+        parted = have_parted([folders[seed] for seed in unfinished])
+        for group in [[seed] for seed in unfinished] if parted else [unfinished]:
             _train_together(plan, group)
     else:
-        log.info("%s is already finished.", plan.out)
+        log.warning("%s is already finished, so nothing was trained.", plan.out)
     return [Run(folder.path, folder.summary() or {}) for folder in folders.values()]
 
 
@@ -108,7 +103,7 @@ def _train_together(plan: Plan, seeds: Sequence[int]) -> list[Run]:
         evaluator = _make_evaluator(plan, learner, stack)
         watchers = [observer for watch in plan.watchers if (observer := watch(learner))]
         if plan.settings.init and not (
-            plan.out and last_step(_folder_of(seeds[0], plan.out, plan.settings))
+            plan.out and all(last_step(_folder_of(s, plan.out, plan.settings)) for s in seeds)
         ):
             start_from(plan.settings.init, learner)
         out, folders = _claim_folders(plan, seeds, stack)
@@ -133,7 +128,8 @@ def _make_learner(plan: Plan, seeds: Sequence[int], stack: ExitStack) -> Learner
     if len(envs.observations) != len(seeds) * settings.rollout.num_envs:
         raise UsageError(
             f"The vector environment has {len(envs.observations)} environments, but "
-            f"rollout.num_envs is {settings.rollout.num_envs}, for each of {len(seeds)} seeds."
+            f"rollout.num_envs is {settings.rollout.num_envs}, for each of {len(seeds)} seeds. "
+            "Change one to match the other."
         )
     method = plan.method
     if settings.teacher:
@@ -149,14 +145,29 @@ def _make_evaluator(plan: Plan, learner: Learner, stack: ExitStack) -> Evaluator
     settings = plan.settings.evaluation
     if not settings.episodes:
         return None
-    spec = replace(plan.env, kwargs={**plan.env.kwargs, **settings.kwargs})
+    spec = replace(plan.env, kwargs=_laid_over(plan.env.kwargs, settings.kwargs))
     count = learner.population.size * evaluation_width(settings.episodes)
     envs = stack.enter_context(make_batch(spec, count))
     if _spaces(envs) != _spaces(learner.collector.envs):
         raise UsageError(
             "evaluation.kwargs change the environment's spaces, which must stay equal."
         )
+    if (
+        settings.every_steps
+        and envs.first is not None
+        and envs.first is learner.collector.envs.first
+    ):
+        raise UsageError(
+            f"{spec.name} returned one environment twice, so evaluating would break into "
+            "training's episodes. Make a new one at each call."
+        )
     return Evaluator(learner.runtime, learner.agent.policy, envs, learner.streams)
+
+
+def _laid_over(under: Any, over: Any) -> Any:
+    if not (isinstance(under, Mapping) and isinstance(over, dict)):
+        return over
+    return {**under, **{key: _laid_over(under.get(key), value) for key, value in over.items()}}
 
 
 def _spaces(envs: EnvBatch) -> tuple[object, object]:
@@ -166,7 +177,7 @@ def _spaces(envs: EnvBatch) -> tuple[object, object]:
 def _claim_folders(
     plan: Plan, seeds: Sequence[int], stack: ExitStack
 ) -> tuple[Path, list[RunFolder]]:
-    out = plan.out or RunFolder.fresh(plan.env.name, plan.config["method"]).path
+    out = plan.out or RunFolder.fresh(plan.env.name, plan.config["method"] or "run").path
     stack.enter_context(RunFolder(out).claimed(plan.config, MAY_CHANGE))
     folders = [_folder_of(seed, out, plan.settings) for seed in seeds]
     if plan.settings.seeds is not None:

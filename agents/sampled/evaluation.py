@@ -68,21 +68,26 @@ class Evaluator:
     def _first_episodes(self, seeds: list[int], max_steps: int) -> NDArray[np.float64]:
         """One from each environment. The first to end, over all, would be the short ones."""
         self._collector.reset(seeds)
-        returns = np.full(len(seeds), np.nan)
-        for _ in range(0, max_steps, _STRETCH):
-            ended = self._collector.collect()
+        returns, running = np.zeros(len(seeds)), np.ones(len(seeds), np.bool_)
+        rollout = self._collector.rollout
+        for played in range(0, max_steps, _STRETCH):
+            self._collector.collect()
             self._collector.envs.drain_infos()
-            for env, value in zip(ended.envs, ended.returns, strict=True):
-                if np.isnan(returns[env]):
-                    returns[env] = value
-            if not np.isnan(returns).any():
+            rewards, ended = (
+                tensor.flatten(0, 1).numpy().T[: max_steps - played]
+                for tensor in (rollout.rewards, rollout.terminated | rollout.truncated)
+            )
+            for reward, is_over in zip(rewards, ended, strict=True):
+                returns += reward * running
+                running &= ~is_over
+            if not running.any():
                 return returns
         log.warning(
             "%d evaluation episodes were cut off at evaluation.max_steps=%d.",
-            np.isnan(returns).sum(),
+            running.sum(),
             max_steps,
         )
-        return np.where(np.isnan(returns), self._collector.tally.earned, returns)
+        return returns
 
 
 def evaluation_width(episodes: int) -> int:

@@ -135,6 +135,11 @@ class Learner:
         envs: list[dict[str, NDArray[Any]]] = []
         for seed, (arrays, notes) in enumerate(states):
             for name, tensor in self._tensors(seed).items():
+                if name not in arrays or arrays[name].shape != tensor.shape:
+                    raise UsageError(
+                        f"The checkpoint's {name} does not fit: the environment's spaces, the "
+                        "encoder or an operator have changed since. Undo that, or use another out."
+                    )
                 tensor.copy_(torch.from_numpy(arrays[name]))
             for place in range(self.settings.rollout.num_envs):
                 prefix = f"env/{place}/"

@@ -54,6 +54,10 @@ def shown(capsys, *arguments):
             "env=pendulum target=softmax projection=kl",
             "SoftmaxTarget with KLProjection.*reverse_kl",
         ),
+        ("env=cartpole target=null", "chooses nothing"),
+        ("env=cartpole network.encoder=os.path", "no class or function"),
+        ("env=cartpole evaluation.episodes=0 evaluation.every_steps=9", "episodes above 0"),
+        ("resume=nowhere logging={every_steps:5}", "each setting by itself"),
         ("resume=nowhere", "not a run"),
         ("resume=nowhere gamma=0.9", "keeps the stored gamma"),
     ],
@@ -85,11 +89,11 @@ def test_a_swapped_operator_inherits_nothing(capsys):
     assert (named["target"]["alpha"], swapped["method"]) == (1, "polynomial-kl")
 
 
-@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
-def test_a_users_file_wins_over_a_packaged_one(capsys, tmp_path, encoding, newline):
+@pytest.mark.parametrize(("start", "newline"), [("", "\n"), ("\ufeff", "\r\n"), ("---\n", "\n")])
+def test_a_users_file_wins_over_a_packaged_one(capsys, tmp_path, start, newline):
     (tmp_path / "mine/env").mkdir(parents=True)
     text = "# @package _global_\nenv:\n  id: Acrobot-v1\ntotal_steps: 2e3\n"
-    (tmp_path / "mine/env/cartpole.yaml").write_text(text, encoding, newline=newline)
+    (tmp_path / "mine/env/cartpole.yaml").write_text(start + text, "utf-8", newline=newline)
     config = shown(capsys, "--config-dir", "mine", "env=cartpole")
     assert (config["env"]["id"], config["total_steps"]) == ("Acrobot-v1", 2000)
 
@@ -101,6 +105,7 @@ def test_train_evaluate_and_repeat(capsys, tmp_path):
     first, second = ((tmp_path / run / "policy.safetensors").read_bytes() for run in "ab")
     assert first == second
     capsys.readouterr()
+    assert shown(capsys, "resume=a")["method"] == "ppo"
     outputs = [(main(["evaluate", "run=a", "episodes=5"]), capsys.readouterr().out) for _ in "ab"]
     assert outputs[0] == outputs[1] and outputs[0][0] == 0
 

@@ -222,3 +222,17 @@ def test_a_stored_run_of_format_1_opens_whole(tmp_path):
     after = oppg.train(resume=run, total_steps=before["steps"] + 1).summary
     assert after["return_mean"] == pytest.approx(before["return_mean"], rel=0.2)
     assert rows(run)[:-1] == rows(stored)
+
+
+def test_a_study_whose_first_checkpoint_reached_only_one_seed(train, tmp_path):
+    lost = tmp_path / "a/seed_1/checkpoints/step_384.safetensors"
+    settings = {"seeds": 2, "checkpoint": {"every_steps": 384}, "init": train(Aim, **SMALL).path}
+    studies = broken_and_resumed(train, tmp_path / "a", Aim, between=lost.unlink, **settings)
+    for whole, resumed in zip(*(study.seeds for study in studies), strict=True):
+        assert_same_run(whole.path, resumed.path)
+
+
+def test_an_environment_whose_spaces_have_changed_is_refused(train):
+    run = train(lambda: Gamble(), **SMALL | {"total_steps": 64})
+    with pytest.raises(UsageError, match="does not fit"):
+        oppg.train(lambda: Aim(), resume=run.path, total_steps=128)

@@ -136,8 +136,8 @@ def test_evaluation_has_its_own_kwargs_keeps_the_best_and_changes_no_weight(trai
 
 def test_evaluation_of_an_endless_episode_is_cut_off(train):
     env = {"id": Paying, "kwargs": {"length": 10**9}}
-    run = train(env, **SMALL | {"evaluation": {"episodes": 2, "max_steps": 100}})
-    assert run.summary["eval_return_mean"] == 700
+    run = train(env, **SMALL | {"evaluation": {"episodes": 2, "max_steps": 25}})
+    assert run.summary["eval_return_mean"] == 175
 
 
 def test_init_starts_from_another_runs_policy(train):
@@ -238,3 +238,53 @@ def test_training_leaves_the_callers_torch_state_alone(train):
     oppg.load(train(Gamble, threads=4, **SMALL).path)
     assert torch.equal(torch.get_rng_state(), before)
     assert torch.get_num_threads() == 1
+
+
+def test_nested_kwargs_arrive_whole_and_evaluations_are_laid_over_them(train):
+    given = []
+
+    def make(rules):
+        given.append(rules)
+        return Gamble()
+
+    rules = {1: {(0, 1): 2}, "a.b": 3, "size": 4}
+    evaluation = {"episodes": 1, "kwargs": {"rules": {"size": 5}}}
+    run = train({"id": make, "kwargs": {"rules": rules}}, total_steps=1, evaluation=evaluation)
+    assert given[0] == rules and rules | {"size": 5} in given
+    assert RunFolder(run.path).config()["env"]["kwargs"]["rules"]["a.b"] == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"target": PolynomialTarget}, "an object such as"),
+        ({"agent": PolynomialTarget(1.0)}, "not a name"),
+        ({"resume": "a", "agent": "ppo", "out": None}, "keeps the stored agent"),
+        ({"resume": "a"}, "keeps the stored out"),
+        ({"encoder": lambda shapes: torch.nn.Identity()}, "The encoder gave dict"),
+    ],
+)
+def test_no_python_argument_is_ignored(train, arguments, message):
+    with pytest.raises(UsageError, match=message):
+        train(Gamble, total_steps=1, **arguments)
+
+
+def test_evaluation_may_not_share_trainings_environment(train):
+    only = gymnasium.make_vec("CartPole-v1", 4)
+    with pytest.raises(UsageError, match="one environment twice"):
+        train(lambda: only, **SMALL | {"evaluation": {"every_steps": 64}})
+
+
+def test_init_leaves_a_critic_that_was_fitted_on_another_trunk(train):
+    frozen = {"update": {"learning_rate": 0}, "total_steps": 1, "network": {"shared": True}}
+    runs = train(Toll, init=train(Toll, total_steps=1).path, **frozen), train(Toll, **frozen)
+    tuned, fresh = newest_states([RunFolder(run.path) for run in runs])
+    name = "agent/critic.head.weight"
+    assert np.array_equal(tuned.arrays[name], fresh.arrays[name])
+
+
+def test_a_path_may_start_with_a_tilde(train, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    train(Gamble, out="~/a", total_steps=1)
+    assert oppg.train(Gamble, resume="~/a", total_steps=513).path == tmp_path / "a"
+    assert oppg.load("~/a").act(ONLY_STATE) in (0, 1)
