@@ -15,17 +15,33 @@ from benchmarks.peers import OPPG, print_header, print_row, run, train
 from oppg.conf.composition import Composer
 from oppg.conf.schema import TrainConfig
 
-STEPS = 5_000
+STEPS = 2_000
+# The methods that are no agent's name.
+VARIANTS = (
+    "target=transformed projection=kl",
+    "agent=alpha solver=repeated_kl",
+    "agent=alpha formulation=trajectory",
+    "agent=op_reinforce teacher={teacher}",
+    "target=teacher projection=kl teacher={teacher}",
+)
 
 
 def agents() -> None:
     """With `env=cartpole`, each at its own settings, so they do not do the same work."""
-    print_header("agent", f"steps/s, {STEPS:,} steps", f"{10 * STEPS:,} steps", "peak memory")
-    for agent in Composer(TrainConfig, "train").options("agent"):
-        settings = f"agent={agent}", "env=cartpole", "evaluation.episodes=0"
-        results = [train([*settings, f"total_steps={size * STEPS}"]) for size in (1, 10)]
-        speeds = [f"{summary['steps_per_second']:,.0f}" for _, [summary] in results]
-        print_row(f"`{agent}`", *speeds, f"{results[1][0].peak_megabytes:.0f} MB")
+    print_header("method", f"steps/s, {STEPS:,} steps", f"{10 * STEPS:,} steps", "peak memory")
+    names = [f"agent={name}" for name in Composer(TrainConfig, "train").options("agent")]
+    with tempfile.TemporaryDirectory() as teacher:
+        run([OPPG, "train", "env=cartpole", "total_steps=1e4", f"out={teacher}"])
+        for method in *names, *VARIANTS:
+            settings = (
+                *method.format(teacher=teacher).split(),
+                "env=cartpole",
+                "evaluation.episodes=0",
+            )
+            results = [train([*settings, f"total_steps={size * STEPS}"]) for size in (1, 10)]
+            speeds = [f"{summary['steps_per_second']:,.0f}" for _, [summary] in results]
+            memory = f"{results[1][0].peak_megabytes:.0f} MB"
+            print_row(f"`{method.format(teacher='RUN')}`", *speeds, memory)
 
 
 def commands() -> None:

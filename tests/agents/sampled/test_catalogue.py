@@ -41,9 +41,7 @@ def test_mpo_dual_does_not_seek_luck(train):
     assert share_of(oppg.load(train(Gamble, **settings("mpo_dual")).path), ONLY_STATE, 0) > 0.9
 
 
-@pytest.mark.parametrize(
-    "method", ["reinforce", "polynomial_kl", "transformed", "trpo", "v_mpo", "mpo_dual"]
-)
+@pytest.mark.parametrize("method", [name for name in METHODS if name not in ("annealed", "greedy")])
 def test_continuous(train, method):
     policy = oppg.load(train(Aim, **settings(method)).path)
     for shown in np.float32([[-0.7], [0.0], [0.7]]):
@@ -60,7 +58,7 @@ def final_state(run):
     return state.arrays
 
 
-@pytest.mark.parametrize("method", ["line_search", "repeated_kl", "trpo", "v_mpo", "mpo_dual"])
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "annealed"])
 def test_a_study_resumes_exactly_and_its_seeds_learn_as_if_alone(train, method):
     small = {"rollout": {"num_envs": 2, "length": 16}, "replay": {"size": 80, "pieces": 8}}
     small["update"] = {"epochs": 2, "minibatches": 2}
