@@ -1,6 +1,7 @@
 """A training run from start to end: its folders, environments, learner and observers."""
 
 import logging
+import shlex
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -114,7 +115,7 @@ def _train_together(plan: Plan, seeds: Sequence[int]) -> list[Run]:
                 log.info(
                     "Saved at step %s. Go on with: oppg train resume=%s",
                     f"{stop.saved_steps:,}",
-                    out,
+                    shlex.quote(str(out)),
                 )
             raise
         return _summarise(plan.settings, learner, folders, evaluator)

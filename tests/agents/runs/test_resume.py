@@ -236,3 +236,18 @@ def test_an_environment_whose_spaces_have_changed_is_refused(train):
     run = train(lambda: Gamble(), **SMALL | {"total_steps": 64})
     with pytest.raises(UsageError, match="does not fit"):
         oppg.train(lambda: Aim(), resume=run.path, total_steps=128)
+
+
+def test_the_command_to_go_on_with_can_be_pasted(train, tmp_path, monkeypatch):
+    said = []
+    monkeypatch.setattr(
+        "oppg.agents.runs.training.log.info", lambda text, *x: said.append(text % x)
+    )
+
+    def interrupt(metrics):
+        if metrics["steps"] == 256:
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(Interrupted):
+        train(Gamble, out=tmp_path / "a b", callback=interrupt, **SMALL)
+    assert said[-1].endswith(f"resume='{tmp_path}/a b'")
