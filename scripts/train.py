@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import copy
+import random
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from oppg.agents.runs.folder import RunFolder, flattened
 from oppg.agents.runs.settings import MAY_CHANGE
@@ -32,6 +35,9 @@ def run(request: Request) -> int:
     config = validated(TrainConfig, resolved(request))
     from oppg.agents.runs.training import train  # after the check, as torch is slow to import
 
+    # For environments that draw from these. From Python, they are the caller's to seed.
+    random.seed(config.seed)
+    np.random.seed(config.seed % 2**32)
     print(_last_line(train(plan(config))))
     return 0
 

@@ -25,7 +25,7 @@ from oppg.agents.sampled.evaluation import Evaluator, evaluation_width
 from oppg.agents.sampled.learner import Learner, Method, State
 from oppg.envs.batch import EnvBatch
 from oppg.envs.making import EnvSpec, make_batch
-from oppg.errors import Interrupted, UsageError
+from oppg.errors import Interrupted, RunError, UsageError
 
 log = logging.getLogger(__name__)
 
@@ -110,6 +110,8 @@ def _train_together(plan: Plan, seeds: Sequence[int]) -> list[Run]:
         out, folders = _claim_folders(plan, seeds, stack)
         try:
             _run(plan.settings, learner, folders, evaluator, watchers, stack)
+        except loop.DivergedError as error:
+            raise RunError(f"{plan.env.name}: {error}") from None
         except Interrupted as stop:
             if stop.saved_steps:
                 log.info(

@@ -24,6 +24,10 @@ class Iteration:
     images: dict[tuple[int, str], bytes] = field(default_factory=dict)  # PNGs, by seed and tag
 
 
+class DivergedError(RunError):
+    pass
+
+
 Observer = Callable[[Iteration], None]
 
 
@@ -59,7 +63,7 @@ def _check_finite(learner: Learner) -> None:
     for part, flat in learner.population.parameters.items():
         finite = flat.detach().sum(-1).isfinite().tolist()
         if not all(finite):
-            raise RunError(
+            raise DivergedError(
                 f"The {part}'s loss was NaN or infinite in the update at step {learner.steps:,} "
                 f"(seed {learner.streams[finite.index(False)].seed}). Try a lower "
                 "update.learning_rate, or look into a custom operator with compile=false."

@@ -192,7 +192,7 @@ def test_a_nan_loss_stops_the_run(train):
         def forward(self, improved, fitted):
             return Projection(super().forward(improved, fitted).loss * torch.nan)
 
-    with pytest.raises(RunError, match="NaN or infinite in the update at step 64"):
+    with pytest.raises(RunError, match=r"Gamble.*NaN or infinite in the update at step 64"):
         train(Gamble, target="polynomial", projection=Faulty(), **SMALL)
 
 
