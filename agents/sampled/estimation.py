@@ -155,6 +155,7 @@ def evaluate(
     centre: bool = False,
     rescale: bool = True,
     floor: Scalar | None = None,
+    least_scale: Scalar | None = None,
 ) -> Evaluation:
     """Q and V above the floor, in units of the advantage's spread if `rescale`."""
     sampled, values = batch.advantages, batch.values
@@ -164,6 +165,8 @@ def evaluate(
         sampled, values = sampled - lag, values + lag
     # Where all advantages are equal, their round-off must not be blown up into a signal.
     spread = mean_of(sampled.square(), batch.valid).sqrt() + 1e-5 * values.abs().mean() + 1e-8
+    if least_scale is not None and critic.returns is not None:
+        spread = torch.maximum(spread, least_scale * critic.returns.spread)
     if critic.advantages is None:
         advantages = sampled.unsqueeze(1)
     else:

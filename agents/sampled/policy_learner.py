@@ -48,6 +48,7 @@ class PolicyLearner:
             critic.evaluate,
             floor_margin=dials.make("advantage.floor_margin", advantage.floor_margin),
             floor=dials.optional("advantage.floor", advantage.floor),
+            least_scale=dials.optional("advantage.least_scale", advantage.least_scale),
             centre=advantage.centre,
             rescale=advantage.scale == "spread",
         )

@@ -36,6 +36,9 @@ class AdvantageSettings(Settings):
     scale: Annotated[Literal["spread", "none"], AnyCase] = Field(
         "spread", description="the unit of Q, and so of β"
     )
+    least_scale: Positive | None = Field(
+        None, description="as a share of the returns' running spread; try 0.3 for sparse rewards"
+    )
     centre: bool = Field(True, description="move V by the batch's mean advantage")
     floor_margin: NonNegative = Field(
         1.0, description="how far the floor lies below the least Q and V, in spreads"

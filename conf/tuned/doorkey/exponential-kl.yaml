@@ -2,3 +2,5 @@
 # Until rewards are common, a Q critic is mostly noise, and this target follows it far.
 update:
   entropy: 0.1
+advantage:
+  least_scale: null

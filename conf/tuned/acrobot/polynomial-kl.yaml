@@ -1,0 +1,3 @@
+# @package _global_
+update:
+  entropy: 0.02
