@@ -95,7 +95,7 @@ class _Grid(nn.Module):
     def forward(self, cells: Tensor) -> Tensor:
         # Looking rows up is several times as fast as comparing each code with each value.
         rows = (cells.flatten(0, -2) @ self._strides).long()
-        return self._table.index_select(0, rows).view(len(cells), -1)
+        return self._table.index_select(0, rows).view(cells.shape[0], -1)
 
 
 class _Mission(nn.Module):

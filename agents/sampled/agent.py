@@ -87,7 +87,7 @@ class Agent(nn.Module):
             raise UsageError(
                 f"{names} cannot be estimated here. The target ignores π, so it needs Q at every "
                 f"action, and these are continuous or more than {MOST_LISTED}. "
-                "Use projection=reverse_kl, or target=exponential."
+                "Use target=exponential, or target=softmax with projection=reverse_kl."
             )
         shape = tuple(projection(improved, policy).loss.shape)
         if shape != (states,):

@@ -3,4 +3,4 @@
 update:
   entropy: 0.1
 advantage:
-  least_scale: null
+  least_scale: 1.0

@@ -19,8 +19,8 @@ METHODS = {
     "greedy": {"agent": "greedy"},
     "transformed": {"target": "transformed", "projection": "kl", "target.f": "torch.square"},
     "repeated_kl": {"agent": "alpha", "solver": "repeated_kl"},
-    "npg": {"agent": "npg"},
     # More iterations would magnify the round-off between a seed alone and in a study.
+    "npg": {"agent": "npg", "solver.iterations": 4},
     "trpo": {"agent": "trpo", "solver.iterations": 4, "total_steps": 12_000},
     "v_mpo": {"agent": "v_mpo"},
     "mpo_dual": {"agent": "mpo_dual", "replay": {"pieces": 32}, "total_steps": 1000},
@@ -64,7 +64,8 @@ def test_a_study_resumes_exactly_and_its_seeds_learn_as_if_alone(train, method):
     small["update"] = {"epochs": 2, "minibatches": 2}
 
     def run(steps, **more):
-        return train("pendulum", **settings(method, total_steps=steps, **small, **more))
+        env = "cartpole" if method == "greedy" else "pendulum"
+        return train(env, **settings(method, total_steps=steps, **small, **more))
 
     whole = run(96, seeds=2)
     resumed = oppg.train(resume=run(64, seeds=2).path, total_steps=96)
