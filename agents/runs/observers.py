@@ -9,6 +9,7 @@ from oppg.agents.runs.logs import Layout, RunLog
 from oppg.agents.runs.saved_policy import read_policy, write_policy
 from oppg.agents.runs.settings import EvaluationSettings, TrainingSettings
 from oppg.agents.sampled.evaluation import Evaluator
+from oppg.agents.sampled.learner import Learner
 from oppg.agents.sampled.loop import Iteration
 
 COLUMNS = "steps", "seconds", "return_mean", "length_mean", "episodes"
@@ -43,9 +44,10 @@ def _crosses(iteration: Iteration, every_steps: int) -> bool:
 class Diagnostics:
     """Chooses the detailed iterations, and measures the update in them."""
 
-    def __init__(self, settings: TrainingSettings) -> None:
+    def __init__(self, settings: TrainingSettings, learner: Learner) -> None:
         usual = min(max(settings.total_steps // 200, 2048), 65_536)
         self._every_steps = settings.logging.every_steps or usual
+        self._last = learner.steps, learner.seconds
 
     def __call__(self, iteration: Iteration) -> None:
         learner = iteration.learner
@@ -56,8 +58,9 @@ class Diagnostics:
         for name, values in learner.policy.measure(iteration.batch, iteration.improved).items():
             for metrics, value in zip(iteration.metrics, values.tolist(), strict=True):
                 metrics[name] = value
+        (steps, seconds), self._last = self._last, (learner.steps, learner.seconds)
         for metrics in iteration.metrics:
-            metrics["steps_per_second"] = learner.steps / learner.seconds
+            metrics["steps_per_second"] = (learner.steps - steps) / (learner.seconds - seconds)
             metrics |= {f"schedule/{name}": value for name, value in learner.dials.values.items()}
 
 

@@ -231,7 +231,7 @@ def _run(
                 folder.policy_file(), learner.agent.policy, weights, steps=state.notes["steps"]
             )
 
-    watching: list[loop.Observer] = [observers.Diagnostics(settings)]
+    watching: list[loop.Observer] = [observers.Diagnostics(settings, learner)]
     if evaluator and settings.evaluation.every_steps:
         watching.append(observers.PeriodicEvaluation(evaluator, settings.evaluation, folders))
     checkpointer = Checkpointer(

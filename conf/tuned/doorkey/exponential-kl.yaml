@@ -4,3 +4,6 @@ update:
   entropy: 0.1
 advantage:
   least_scale: 1.0
+schedule:
+  update:
+    entropy: {to: 0.01, shape: cosine}
