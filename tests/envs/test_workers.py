@@ -1,3 +1,4 @@
+import itertools
 import os
 import signal
 import subprocess
@@ -44,12 +45,14 @@ def chosen_backend(name, **kwargs):
 
 def test_auto_takes_workers_only_where_they_pay_and_change_nothing(monkeypatch):
     monkeypatch.setattr(recipe, "usable_cores", lambda: 2)
-    gymnasium.register("OnlyHere-v0", lambda: Walk(delay=1e-3))
-    assert chosen_backend("OnlyHere-v0") == "workers"
-    assert chosen_backend("toys/Walk-v0") == "gymnasium"
-    assert chosen_backend("toys/GlobalWalk-v0", delay=1e-3) == "gymnasium"
+    gymnasium.register("OnlyHere-v0", lambda: Walk())
+    # A made-up clock sets what a step seems to cost, whatever else the machine is doing.
+    for seconds, backend in (2e-5, "gymnasium"), (1e-3, "workers"):
+        monkeypatch.setattr(recipe, "perf_counter", itertools.count(step=seconds).__next__)
+        assert chosen_backend("OnlyHere-v0") == backend
+    assert chosen_backend("toys/GlobalWalk-v0") == "gymnasium"
     monkeypatch.setattr(Walk, "pay", 2.0)  # which a worker's own import would not see
-    assert chosen_backend("toys/Walk-v0", delay=1e-3) == "gymnasium"
+    assert chosen_backend("toys/Walk-v0") == "gymnasium"
 
 
 def faulty(fault):

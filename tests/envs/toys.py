@@ -15,8 +15,8 @@ class Walk(gymnasium.Env):
     observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
     pay = 1.0
 
-    def __init__(self, limit=5, reuse=True, delay=0.0):
-        self.limit, self.reuse, self.delay = limit, reuse, delay
+    def __init__(self, limit=5, reuse=True):
+        self.limit, self.reuse = limit, reuse
         self.buffer = np.zeros(2, np.float32)
 
     def noise(self):
@@ -31,8 +31,6 @@ class Walk(gymnasium.Env):
         return self.observe(), {}
 
     def step(self, action):
-        if self.delay:
-            time.sleep(self.delay)
         self.buffer += 1, action + self.noise()
         terminated = bool(action == 0 and self.buffer[0] >= 2)
         info = {"is_success": terminated, "time": self.buffer[0], "note": "text"}

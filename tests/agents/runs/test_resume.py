@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -151,22 +152,19 @@ class Signalling(Gamble):
 
     def step(self, action):
         self.plan.steps += 1
-        if self.plan.steps == 100:
-            time.sleep(self.plan.pause)
         if self.plan.steps == 150 and self.plan.signal:
             signal.raise_signal(self.plan.signal)
         return super().step(action)
 
 
 @pytest.mark.parametrize(
-    ("number", "pause", "saved"), [(signal.SIGINT, 0, 192), (signal.SIGTERM, 0.5, 128)]
+    ("number", "moment", "saved"), [(signal.SIGINT, 1e9, 192), (signal.SIGTERM, 0, 128)]
 )
 def test_a_signal_saves_and_does_not_wait_for_a_slow_iteration(
-    train, tmp_path, number, pause, saved
+    train, tmp_path, monkeypatch, number, moment, saved
 ):
-    from types import SimpleNamespace
-
-    plan = SimpleNamespace(steps=0, pause=pause, signal=number)
+    monkeypatch.setattr("oppg.agents.runs.checkpoints._MOMENT", moment)  # what counts as slow
+    plan = SimpleNamespace(steps=0, signal=number)
     env = {"id": lambda: Signalling(plan), "backend": "gymnasium"}
     settings = SMALL | {"checkpoint": {"every_steps": 10**6}}
     with pytest.raises(Interrupted):
