@@ -18,6 +18,7 @@ from oppg.agents.networks.trunk import Trunk
 from oppg.agents.operators import Evaluation, ImprovementTarget, ProjectionLoss
 from oppg.agents.operators.pairs import needs_q_critic
 from oppg.agents.sampled.settings import LearningSettings
+from oppg.agents.solvers.shapes import check_shapes
 from oppg.envs.actions import ActionLayout
 from oppg.envs.observations import ObservationLayout
 from oppg.errors import UsageError
@@ -79,19 +80,10 @@ class Agent(nn.Module):
                 policy, torch.ones_like(v), actions, log_mass, policy.log_prob(actions), q, v
             )
         )
-        try:
-            improved.check_shapes()
-        except ValueError as error:
-            raise UsageError(f"{type(target).__name__}: {error}") from None
+        check_shapes(target, projection, improved)
         if improved.prior == "uniform" and isinstance(self.critic.advantages, DrawnAdvantages):
             raise UsageError(
                 f"{names} cannot be estimated here. The target ignores π, so it needs Q at every "
                 f"action, and these are continuous or more than {MOST_LISTED}. "
                 "Use target=exponential, or target=softmax with projection=reverse_kl."
-            )
-        shape = tuple(projection(improved, policy).loss.shape)
-        if shape != (states,):
-            raise UsageError(
-                f"{type(projection).__name__} gave a loss of shape {shape} for {states} states. "
-                "Return one number for each state, and leave the mean to the solver."
             )
