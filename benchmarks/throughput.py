@@ -14,6 +14,7 @@ from oppg.agents.runs.resources import COMPILE_FROM_STEPS
 
 # The same work on every side.
 SAME_WORK = (
+    "kind=plain",
     "network.activation=tanh",
     "network.hidden=[64,64]",
     "rollout.length=128",

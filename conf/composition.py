@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from hydra import version
@@ -17,13 +17,17 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from packaging.version import Version
 
+from oppg.agents.runs.folder import flattened
+from oppg.agents.sampled.settings import LearningSettings
 from oppg.agents.settings import Settings
-from oppg.conf.schema import fields_of
+from oppg.conf.schema import TrainConfig, fields_of, validated
 from oppg.conf.user_files import UserFiles
 from oppg.errors import UsageError
 
 # Their values are paths, which may hold what Hydra's grammar would take for syntax.
 _PATH_KEYS = "out", "run", "resume", "init", "teacher", "folder", "video"
+# A default that some kind replaces is a reference into this node, until anything else sets it.
+_UNSET = "oppg_unset"
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Request:
 
     values: dict[str, Any]
     typed: Sequence[str] = ()  # the keys that the user set directly
+    # For each kind of space, its defaults for the dotted keys that no other file has set.
+    by_kind: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 class Composer:
@@ -42,15 +48,21 @@ class Composer:
         self.primary = primary
         if not isinstance(version.getbase(), Version):
             version.setbase("1.3")
-        defaults: dict[str, Any] = {}
-        for key, field in fields_of(schema):
-            if not field.is_required():
-                put(defaults, key, field.get_default(call_default_factory=True))
-        ConfigStore.instance().store("oppg_schema", defaults)
         search_path = create_config_search_path("pkg://oppg.conf")
         for folder in reversed(folders):
             search_path.prepend("user", UserFiles.address(folder), anchor="main")
         self.loader = ConfigLoaderImpl(search_path)
+        kinds = ("grid", "continuous") if issubclass(schema, LearningSettings) else ()
+        self._kinds = {kind: self._read_kind(kind) for kind in kinds}
+        replaced = {key.removeprefix("schedule.") for keys in self._kinds.values() for key in keys}
+        defaults: dict[str, Any] = {}
+        for key, info in fields_of(schema):
+            if not info.is_required():
+                default = info.get_default(call_default_factory=True)
+                if key in replaced:
+                    put(defaults, f"{_UNSET}.{key}", default)
+                put(defaults, key, _unset(key) if key in replaced else default)
+        ConfigStore.instance().store("oppg_schema", defaults)
         groups = {"target", "projection", "env", "solver", "formulation", "space"}
         self._values = set(schema.model_fields) - groups
 
@@ -82,15 +94,30 @@ class Composer:
                 OmegaConf.update(
                     config, role, settings, merge="_target_" not in settings, force_add=True
                 )
-            return request_from(config, config.hydra)
+            return _request_from(config, self._kinds)
+
+    def _read_kind(self, kind: str) -> dict[str, Any]:
+        """By dotted keys, with each schedule kept whole."""
+        with explained():
+            found = self.loader.repository.load_config(f"kind/{kind}.yaml")
+            assert found is not None
+            values: Any = OmegaConf.to_container(found.config, resolve=True)
+        try:
+            schedules = validated(TrainConfig, values).schedule
+            defaults = flattened({key: x for key, x in values.items() if key != "schedule"})
+            if others := {*defaults, *schedules} - dict(fields_of(LearningSettings)).keys():
+                raise UsageError(f"{min(others)} is no setting of learning. Put it in a preset.")
+        except UsageError as error:
+            raise UsageError(f"kind/{kind}.yaml: {error}") from None
+        return defaults | {f"schedule.{key}": x.model_dump() for key, x in schedules.items()}
 
 
-def request_from(config: DictConfig, hydra: DictConfig) -> Request:
-    with explained():
-        kept = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-        values = _with_nulls(OmegaConf.to_container(kept, resolve=True, throw_on_missing=True))
-    typed = [key_of(override) for override in hydra.overrides.task]
-    chosen = hydra.runtime.choices
+def _request_from(config: DictConfig, kinds: Mapping[str, Mapping[str, Any]]) -> Request:
+    kept = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    values = _with_nulls(OmegaConf.to_container(kept, resolve=True, throw_on_missing=True))
+    values.pop(_UNSET, None)
+    typed = [key_of(override) for override in config.hydra.overrides.task]
+    chosen = config.hydra.runtime.choices
     if "method" in values and values["method"] is None and chosen.get("target"):
         whole = chosen.get("agent") and not {"target", "projection"} & set(typed)
         names = [chosen["agent"]] if whole else [chosen["target"], chosen["projection"]]
@@ -99,7 +126,19 @@ def request_from(config: DictConfig, hydra: DictConfig) -> Request:
         if values.get("formulation") == "trajectory":
             names.append("trajectory")
         values["method"] = "-".join(names)
-    return Request(values, typed)
+    if chosen.get("kind"):
+        return Request(values, typed)
+    written: Any = OmegaConf.to_container(kept)
+    unset = {key for key, value in flattened(written).items() if value == _unset(key)}
+    by_kind = {
+        kind: {key: x for key, x in defaults.items() if key.removeprefix("schedule.") in unset}
+        for kind, defaults in kinds.items()
+    }
+    return Request(values, typed, by_kind)
+
+
+def _unset(key: str) -> str:
+    return f"${{{_UNSET}.{key}}}"
 
 
 def key_of(override: str) -> str:

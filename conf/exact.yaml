@@ -2,6 +2,7 @@
 defaults:
   - oppg_schema
   - _self_
+  - kind: null
   - target: polynomial
   - projection: alpha
   - solver: adam

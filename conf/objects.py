@@ -13,23 +13,13 @@ from oppg.agents.networks.encoders import CustomEncoder
 from oppg.agents.operators import ImprovementTarget, ProjectionLoss
 from oppg.agents.runs.folder import flattened
 from oppg.agents.solvers.interface import Solver
-from oppg.conf.schema import EnvSettings, PairConfig
-from oppg.envs.making import EnvSpec
+from oppg.conf.schema import PairConfig
 from oppg.envs.registry import import_plugin
 from oppg.errors import UsageError
 
 Operator = TypeVar("Operator", ImprovementTarget, ProjectionLoss, Solver)
 # Stands in a stored configuration for an object that only Python code can give again.
 FROM_PYTHON = "python:"
-
-
-def env_spec(env: EnvSettings) -> EnvSpec:
-    if env.id is None:
-        raise UsageError("Name an environment: env.id=CartPole-v1, or a preset like env=cartpole.")
-    source = {"factory": env.id} if callable(env.id) else {"id": env.id}
-    return EnvSpec(
-        **source, kwargs=env.kwargs, wrappers=env.wrappers, backend=env.backend, masks=env.masks
-    )
 
 
 def operators(config: PairConfig) -> tuple[ImprovementTarget, ProjectionLoss]:

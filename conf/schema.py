@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError, model_validator
 from pydantic.fields import FieldInfo
@@ -13,6 +13,9 @@ from oppg.agents.exact.settings import ExactSettings
 from oppg.agents.runs.settings import TrainingSettings
 from oppg.agents.settings import AnyCase, Count, Natural, NonNegative, Settings
 from oppg.errors import UsageError
+
+if TYPE_CHECKING:
+    from oppg.envs.making import EnvSpec
 
 Schema = TypeVar("Schema", bound=Settings)
 
@@ -25,6 +28,16 @@ class EnvSettings(Settings):
         "auto", description="auto, compiled, gymnasium, workers or envpool"
     )
     masks: bool = Field(True, description="obey the action masks that the environment gives")
+
+    def spec(self) -> "EnvSpec":
+        from oppg.envs.making import EnvSpec
+
+        if self.id is None:
+            raise UsageError(
+                "Name an environment: env.id=CartPole-v1, or a preset like env=cartpole."
+            )
+        source = {"factory": self.id} if callable(self.id) else {"id": self.id}
+        return EnvSpec(**source, **{key: value for key, value in self if key != "id"})
 
 
 class PairConfig(Settings):

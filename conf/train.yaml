@@ -3,6 +3,7 @@
 defaults:
   - oppg_schema
   - _self_
+  - kind: null  # unless it is named, kinds.py finds it from the environment
   - target: polynomial
   - projection: alpha
   - solver: adam

@@ -7,13 +7,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.vector import VectorEnv
 
+from oppg.envs.actions import ActionLayout
 from oppg.envs.batch import EnvBatch
+from oppg.envs.observations import ObservationLayout
 from oppg.envs.pool import MujocoPool
 from oppg.envs.recipe import Recipe, usable_cores, worthwhile_processes
 from oppg.envs.registry import find_registration, import_plugin
@@ -54,6 +56,18 @@ class EnvSpec:
     @property
     def name(self) -> str:
         return self.id or _name(self.factory)
+
+
+class Spaces(NamedTuple):
+    observations: ObservationLayout
+    actions: ActionLayout
+    has_own_count: bool  # a user's vector environment, whose number of members is not ours to say
+
+
+def spaces_of(spec: EnvSpec) -> Spaces:
+    """Makes one environment, and closes it."""
+    with make_batch(spec, 1) as sample:
+        return Spaces(sample.observation_layout, sample.action_layout, len(sample.observations) > 1)
 
 
 def make_env(spec: EnvSpec) -> Env:

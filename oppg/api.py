@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from oppg.agents.operators import ImprovementTarget, ProjectionLoss
     from oppg.agents.runs.training import Run
     from oppg.agents.sampled.loop import Iteration
-    from oppg.conf.schema import Schema
+    from oppg.conf.kinds import Settled
+    from oppg.conf.schema import PairConfig
 
     Env = str | Callable[..., Any] | Mapping[str, Any] | None
     Target = str | ImprovementTarget | Mapping[str, Any] | None
@@ -51,14 +52,16 @@ def train(
     """
     from oppg.agents.runs import training
     from oppg.conf.objects import described
-    from oppg.conf.schema import TrainConfig
+    from oppg.conf.schema import TrainConfig, validated
     from oppg.scripts.train import plan
 
     if encoder is not None:
         settings["network.encoder"] = described(encoder)
-    config = _config(TrainConfig, "train", env, agent, target, projection, config_dir, settings)
+    values, spaces = _settled(
+        TrainConfig, "train", env, agent, target, projection, config_dir, settings
+    )
     watchers = [lambda _: _observer(callback)] if callback else []
-    return training.train(plan(config, encoder, watchers))
+    return training.train(plan(validated(TrainConfig, values), encoder, watchers, spaces))
 
 
 def validate(
@@ -74,21 +77,22 @@ def validate(
 
     Print the result for its tables, or test its `passed`.
     """
-    from oppg.conf.schema import ValidateConfig
+    from oppg.conf.schema import ValidateConfig, validated
     from oppg.scripts import validate as command
 
     command.refuse_run_settings(settings)
-    config = _config(
+    values, _ = _settled(
         ValidateConfig, "validate", env, agent, target, projection, config_dir, settings
     )
+    config = validated(ValidateConfig, values)
     report = command.examine(config)
     if config.out:
         command.write(config, report)
     return report
 
 
-def _config(
-    schema: type[Schema],
+def _settled(
+    schema: type[PairConfig],
     command: str,
     env: Env,
     agent: str | None,
@@ -96,12 +100,13 @@ def _config(
     projection: Projection,
     config_dir: str | PathLike[str] | None,
     settings: Mapping[str, Any],
-) -> Schema:
+) -> Settled:
     from torch import nn
 
-    from oppg.conf.composition import Composer, put
+    from oppg.agents.runs.folder import flattened
+    from oppg.conf.composition import Composer, Request, put
+    from oppg.conf.kinds import settled
     from oppg.conf.objects import described
-    from oppg.conf.schema import validated
     from oppg.scripts.train import refuse_changes, resumed
 
     composer = Composer(schema, command, [fspath(config_dir)] if config_dir else [])
@@ -119,7 +124,7 @@ def _config(
     }
     changes = {key: fspath(x) if isinstance(x, PathLike) else x for key, x in settings.items()}
     changes |= {role: given for role, given in pair.items() if isinstance(given, Mapping)}
-    for group in "solver", "formulation":
+    for group in "solver", "formulation", "kind":
         if isinstance(changes.get(group), str):
             choices[group] = changes.pop(group)
     if isinstance(env, str) and env in composer.options("env"):
@@ -129,19 +134,20 @@ def _config(
 
     if changes.get("resume"):
         refuse_changes([*choices, *(["out"] if changes.get("out") else [])], changes["resume"])
-        values = resumed(changes)
+        values, by_kind = resumed(changes), {}
     else:
         early: dict[str, Any] = described(objects)
         for key in [key for key in changes if key.partition(".")[0] in pair]:
             put(early, key, described(changes.pop(key)))  # so that projection.alpha can follow
-        values = composer.compose([f"{k}={name}" for k, name in choices.items()], early).values
+        request = composer.compose([f"{k}={name}" for k, name in choices.items()], early)
+        values, by_kind = request.values, request.by_kind
         if objects:
             values["method"] = "-".join(
                 values[role]["_target_"].replace(":", ".").rpartition(".")[2] for role in pair
             )
         for key, value in changes.items():
             put(values, key, value)
-    return validated(schema, values | objects)
+    return settled(schema, Request(values | objects, [*flattened(changes)], by_kind))
 
 
 def _observer(callback: Callback) -> Callable[[Iteration], None]:

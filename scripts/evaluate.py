@@ -42,7 +42,7 @@ def run(request: Request) -> int:
     policy = load_policy(folder, config.best)
     trained = validated(TrainConfig, stored)
     objects.refuse_descriptions({"env": stored["env"]})
-    network, spec = policy.network, objects.env_spec(trained.env)
+    network, spec = policy.network, trained.env.spec()
     max_steps = config.max_steps or trained.evaluation.max_steps
     with make_batch(spec, evaluation_width(config.episodes)) as envs, using_threads(1):
         layouts = envs.observation_layout, envs.action_layout

@@ -27,7 +27,7 @@ def run(request: Request) -> int:
     from oppg.conf import objects
     from oppg.envs.finite.finding import finite_model
 
-    spec, pair = objects.env_spec(config.env), objects.operators(config)
+    spec, pair = config.env.spec(), objects.operators(config)
     with using_threads(1):
         exact = ExactRun(finite_model(spec), *pair, objects.solver(config), config)
         if config.out:

@@ -38,13 +38,13 @@ class Ticket:
     folder: str | None  # where it writes
 
     def write(self, file: Path) -> None:
-        fields = self.name, self.request.values, self.request.typed, self.folder
+        fields = self.name, vars(self.request), self.folder
         file.write_text(yaml.safe_dump(fields, sort_keys=False), "utf-8")
 
     @classmethod
     def read(cls, file: Path) -> "Ticket":
-        name, values, typed, folder = yaml.safe_load(file.read_bytes())
-        return cls(name, Request(values, typed), folder)
+        name, request, folder = yaml.safe_load(file.read_bytes())
+        return cls(name, Request(**request), folder)
 
     def note_failure(self, cause: str) -> None:
         """Also for a job that failed before it became a run, so that reports show it."""

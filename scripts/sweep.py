@@ -16,7 +16,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from oppg.agents.runs.folder import RunFolder
 from oppg.conf.composition import Composer, Request, explained, key_of
-from oppg.conf.schema import validated
+from oppg.conf.kinds import checked
 from oppg.errors import RunError, UsageError
 from oppg.scripts.jobs import STOPPED, Ticket, Worker, handling_stops
 from oppg.scripts.launchers import Launcher, is_for_launcher
@@ -92,7 +92,7 @@ def _refuse_if_none_can_run(command: str, requests: Sequence[Request]) -> None:
     schema = importlib.import_module(f"oppg.scripts.{command}").SCHEMA
     for request in requests:
         try:
-            validated(schema, request.values)
+            checked(schema, request)
         except UsageError:
             if request is requests[-1]:
                 raise

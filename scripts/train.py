@@ -14,12 +14,14 @@ import numpy as np
 from oppg.agents.runs.folder import RunFolder, flattened
 from oppg.agents.runs.settings import MAY_CHANGE
 from oppg.conf.composition import Request, put
+from oppg.conf.kinds import checked, settled
 from oppg.conf.schema import TrainConfig, validated
 from oppg.errors import UsageError
 
 if TYPE_CHECKING:
     from oppg.agents.networks.encoders import CustomEncoder
     from oppg.agents.runs.training import Plan, Run
+    from oppg.envs.making import Spaces
 
 SCHEMA = TrainConfig
 EXAMPLES = """\
@@ -32,25 +34,32 @@ examples:
 
 
 def run(request: Request) -> int:
-    config = validated(TrainConfig, resolved(request))
+    request = _after_resume(request)
+    seed = checked(TrainConfig, request).seed
     from oppg.agents.runs.training import train  # after the check, as torch is slow to import
 
     # For environments that draw from these. From Python, they are the caller's to seed.
-    random.seed(config.seed)
-    np.random.seed(config.seed % 2**32)
-    print(_last_line(train(plan(config))))
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    values, spaces = settled(TrainConfig, request)
+    print(_last_line(train(plan(validated(TrainConfig, values), spaces=spaces))))
     return 0
 
 
 def resolved(request: Request) -> dict[str, Any]:
-    """The values to train with, which `resume=` takes from its run."""
+    """The values to train with."""
+    return settled(TrainConfig, _after_resume(request)).values
+
+
+def _after_resume(request: Request) -> Request:
+    """`resume=` takes every value from its run."""
     if not request.values.get("resume"):
-        return request.values
+        return request
     refuse_changes(request.typed, request.values["resume"])
     flat = flattened(request.values)
     if groups := [key for key in request.typed if key not in flat]:
         raise UsageError(f"Beside resume=, give each setting by itself, as {groups[0]}.KEY=VALUE.")
-    return resumed({key: flat[key] for key in ["resume", *request.typed]})
+    return Request(resumed({key: flat[key] for key in ["resume", *request.typed]}))
 
 
 def refuse_changes(keys: Sequence[str], run: str) -> None:
@@ -74,6 +83,7 @@ def plan(
     config: TrainConfig,
     encoder: CustomEncoder | None = None,
     watchers: Sequence[Callable[..., Any]] = (),
+    spaces: Spaces | None = None,
 ) -> Plan:
     from oppg.agents.analysis.pictures import watch_board
     from oppg.agents.analysis.truth import watch_truth
@@ -90,10 +100,10 @@ def plan(
     # With no `out` of its own, the file can repeat the run elsewhere, and the folder can move.
     stored = objects.described(values | {"out": None})
     out = Path(config.out).expanduser() if config.out else None
-    env = objects.env_spec(config.env)
+    env = config.env.spec()
     truth = partial(watch_truth, env, config.logging.truth, config.total_steps)
     pictures = partial(watch_board, env, config.logging.pictures, config.total_steps)
-    return Plan(config, env, method, stored, out, [truth, pictures, *watchers])
+    return Plan(config, env, method, stored, out, [truth, pictures, *watchers], spaces)
 
 
 def _last_line(result: Run) -> str:

@@ -14,6 +14,7 @@ from oppg.agents.runs.folder import RunFolder, flattened
 from oppg.agents.runs.settings import MAY_CHANGE
 from oppg.agents.runs.storage import write_atomically
 from oppg.conf.composition import Request, put
+from oppg.conf.kinds import settled
 from oppg.conf.schema import TrainConfig, TuneConfig, validated
 from oppg.errors import UsageError, require
 from oppg.scripts.train import plan
@@ -28,8 +29,13 @@ examples:
 _NOT_SEARCHED = "seed", "seeds", "out", "resume", "evaluation"
 
 
+def resolved(request: Request) -> dict[str, Any]:
+    return settled(TuneConfig, request).values
+
+
 def run(request: Request) -> int:
-    config = validated(TuneConfig, request.values)
+    values = resolved(request)
+    config = validated(TuneConfig, values)
     if config.resume:
         raise UsageError("To go on with a search, run its command again with the same out.")
     if config.objective == "final" and not config.evaluation.episodes:
@@ -49,7 +55,7 @@ def run(request: Request) -> int:
     from oppg.agents.analysis.tuning import described, tune
     from oppg.agents.runs.training import train
 
-    base = {key: value for key, value in request.values.items() if key not in own}
+    base = {key: value for key, value in values.items() if key not in own}
 
     def changed(changes: Mapping[str, Any], **others: Any) -> TrainConfig:
         return validated(TrainConfig, _with(base, changes, fixed=request.typed) | others)

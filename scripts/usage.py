@@ -14,12 +14,12 @@ def reference(schema: type[Settings], composer: Composer) -> str:
     lines = []
     if issubclass(schema, PairConfig):
         lines.append("choices:")
-        for group in "agent", "target", "projection", "solver", "env":
+        for group in "agent", "target", "projection", "solver", "env", "kind":
             lines.append(f"  {group + '=':13}{', '.join(composer.options(group))}")
         lines.append(
             "  Their own settings follow their role: target.alpha, projection.clip, solver.kl.\n"
         )
-    lines.append("settings, with their defaults before any preset:")
+    lines.append("settings, with their defaults before any kind's or preset's:")
     for key, field in fields_of(schema):
         if key not in ("target", "projection", "solver"):
             default = field.get_default(call_default_factory=True)

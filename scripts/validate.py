@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from oppg.agents.runs.folder import RunFolder
 from oppg.conf.composition import Request
+from oppg.conf.kinds import settled
 from oppg.conf.schema import FOR_RUNS, EnvSettings, ValidateConfig, validated
 from oppg.errors import UsageError
 
@@ -24,9 +25,13 @@ examples:
 It exits with 1 if the pair is not what it claims, and with 3 if the sample is too small to tell."""
 
 
+def resolved(request: Request) -> dict[str, Any]:
+    return settled(ValidateConfig, request).values
+
+
 def run(request: Request) -> int:
     refuse_run_settings(request.typed)
-    config = validated(ValidateConfig, request.values)
+    config = validated(ValidateConfig, resolved(request))
     report = examine(config)
     path = write(config, report)
     outcome = {0: "Passed", 1: "Failed", 3: "Undecided"}[report.exit_status]
@@ -54,7 +59,7 @@ def examine(config: ValidateConfig) -> Report:
     method = Method(*objects.operators(config), encoder, objects.solver(config))
     problems = list(PROBES)
     if config.env != EnvSettings():
-        spec = objects.env_spec(config.env)
+        spec = config.env.spec()
         problems.append(Problem(spec.name, spec, config.gamma))
     with using_threads(1):
         return validate(method, config, problems)

@@ -24,7 +24,7 @@ from oppg.agents.sampled import loop
 from oppg.agents.sampled.evaluation import Evaluator, evaluation_width
 from oppg.agents.sampled.learner import Learner, Method, State
 from oppg.envs.batch import EnvBatch
-from oppg.envs.making import EnvSpec, make_batch
+from oppg.envs.making import EnvSpec, Spaces, make_batch, spaces_of
 from oppg.errors import Interrupted, RunError, UsageError
 
 log = logging.getLogger(__name__)
@@ -39,6 +39,7 @@ class Plan:
     out: Path | None = None
     # Each is given the learner, and may make an observer that runs before the logs are written.
     watchers: Sequence[Callable[[Learner], loop.Observer | None]] = ()
+    spaces: Spaces | None = None  # the environment's, if they are known already
 
 
 @dataclass(frozen=True)
@@ -125,8 +126,7 @@ def _train_together(plan: Plan, seeds: Sequence[int]) -> list[Run]:
 
 def _make_learner(plan: Plan, seeds: Sequence[int], stack: ExitStack) -> Learner:
     settings = plan.settings
-    with make_batch(plan.env, 1) as sample:
-        resources.check_memory(settings, sample.observation_layout)
+    resources.check_memory(settings, (plan.spaces or spaces_of(plan.env)).observations)
     envs = stack.enter_context(make_batch(plan.env, len(seeds) * settings.rollout.num_envs))
     if len(envs.observations) != len(seeds) * settings.rollout.num_envs:
         raise UsageError(

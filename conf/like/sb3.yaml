@@ -1,5 +1,7 @@
 # @package _global_
 # The defaults of Stable-Baselines3's PPO: oppg train agent=ppo +like=sb3 env.id=...
+defaults:
+  - override /kind: plain
 rollout:
   num_envs: 1
   length: 2048

@@ -1,0 +1,2 @@
+# @package _global_
+# The schema's own defaults, which all other spaces get.

@@ -1,0 +1,82 @@
+"""Gives what nobody has set the default for the environment's kind of space, from kind/."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pydantic import ValidationError
+
+from oppg.agents.runs.folder import flattened
+from oppg.conf.composition import Request, put
+from oppg.conf.schema import PairConfig, Schema, validated
+
+if TYPE_CHECKING:
+    from oppg.envs.making import Spaces
+
+
+class Settled(NamedTuple):
+    values: dict[str, Any]
+    spaces: Spaces | None = None  # if an environment was made, so that training need make no other
+
+
+def checked(schema: type[Schema], request: Request) -> Schema:
+    """Refuses what no kind makes valid, with no environment. The result may be any kind's."""
+    options = (_fitted(schema, request, defaults) for defaults in request.by_kind.values())
+    changed = (values for values in options if values is not request.values)
+    return validated(schema, next(changed, request.values))
+
+
+def settled(schema: type[PairConfig], request: Request) -> Settled:
+    env = checked(schema, request).env
+    if env.id is None or not any(request.by_kind.values()):
+        return Settled(request.values)
+    from oppg.envs.making import spaces_of
+
+    spaces = spaces_of(env.spec())
+    defaults = dict(request.by_kind.get(_kind_of(spaces), {}))
+    if spaces.has_own_count:
+        defaults.pop("rollout.num_envs", None)
+    return Settled(_fitted(schema, request, defaults), spaces)
+
+
+def _kind_of(spaces: Spaces) -> str:
+    if any(part.kind == "grid" for part in spaces.observations.parts):
+        return "grid"
+    return "continuous" if spaces.actions.bounded else "plain"
+
+
+def _fitted(schema: type[Schema], request: Request, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """With all of `defaults` that are neither set by the request nor in conflict with it."""
+    values = request.values
+    defaults = {key: value for key, value in defaults.items() if _is_free(key, request)}
+    if together := _if_valid(schema, values, defaults):
+        return together
+    for key, value in defaults.items():
+        values = _if_valid(schema, values, {key: value}) or values
+    return values
+
+
+def _is_free(key: str, request: Request) -> bool:
+    """A schedule goes with its setting: whoever sets that decides whether it moves."""
+    group, dot, _ = key.partition(".")
+    if dot and not isinstance(request.values.get(group), dict):
+        return False
+    given = [*request.typed, *flattened({"schedule": request.values.get("schedule")})]
+    taken = f"{key}.", f"{key.removeprefix('schedule.')}."
+    return not any(f"{each}.".startswith(taken) for each in given)
+
+
+def _if_valid(
+    schema: type[Schema], values: dict[str, Any], changes: Mapping[str, Any]
+) -> dict[str, Any] | None:
+    groups = {key.partition(".")[0] for key in changes}
+    changed = {key: copy.deepcopy(x) if key in groups else x for key, x in values.items()}
+    for key, value in changes.items():
+        put(changed, key, value)
+    try:
+        schema.model_validate(changed)
+    except ValidationError:
+        return None
+    return changed
