@@ -34,6 +34,7 @@ class Rollout(Record):
     truncated: Tensor
     ages: Tensor  # each step's place in its episode
     valid: Tensor | None = None  # false where a vector environment spent the step on restarting
+    cut_values: Tensor | None = None  # V(s′), but only at truncated steps and at the last
 
 
 class Collector:

@@ -14,6 +14,7 @@ from oppg.agents.networks.critics import DrawnAdvantages
 from oppg.agents.operators import Evaluation
 from oppg.agents.programs.program import Program
 from oppg.agents.sampled.collector import Rollout
+from oppg.agents.sampled.cut_values import CutValues
 from oppg.agents.sampled.estimation import (
     Batch,
     critic_loss,
@@ -48,6 +49,7 @@ class CriticLearner:
         self.memory = torch.zeros(shape, device=population.device)
         self._gamma = dials.make("gamma", settings.gamma)
         self._lambda = dials.make("advantage.gae_lambda", settings.advantage.gae_lambda)
+        self._cut = None if settings.network.memory else CutValues(runtime, agent.critic, rollout)
         self._estimate = Program(runtime, self._estimate_all)
         self._weight = dials.make("critic.weight", settings.critic.weight)
 
@@ -73,6 +75,8 @@ class CriticLearner:
         if self._noise.size:
             for noise, rng in zip(self._noise, self._generators, strict=True):
                 noise[:] = self._agent.policy.noise(rng, *noise.shape[:-1])
+        if self._cut:
+            self._cut.update(rollout)
         return self._estimate(rollout)
 
     def evaluate(self, batch: Batch, **options: Any) -> Evaluation:
@@ -101,6 +105,8 @@ class CriticLearner:
     def _estimate_all(self, rollout: Rollout) -> Batch:
         device = self._population.device
         rollout = rollout.map(lambda tensor: tensor.to(device))
+        if self._cut:
+            rollout = rollout.replace(cut_values=self._cut.values)
         noise = self._noise_tensor.to(device)
         batch = self._population.map(self._estimate_seed, rollout, self.memory, noise)
         # Only now, so that V is that of the critic as it was last fitted.

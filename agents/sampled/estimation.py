@@ -72,9 +72,13 @@ def estimate(
     features = critic.trunk(Inputs(steps.observations, first, starts, span=shape[1]))
     values = critic.value(features)
     after = critic.trunk.memory_in(features)
-    next_values = critic.value(
-        critic.trunk(Inputs(steps.next_observations, after, torch.zeros_like(starts)))
-    )
+    if steps.cut_values is None:
+        following = Inputs(steps.next_observations, after, torch.zeros_like(starts))
+        next_values = critic.value(critic.trunk(following))
+    else:
+        cut, by_env = steps.cut_values.view(shape), values.view(shape)
+        ahead = torch.cat([by_env[:, 1:], cut[:, -1:]], 1)
+        next_values = torch.where(rollout.truncated, cut, ahead)
     memories = torch.cat([critic_memory.unsqueeze(1), after.unflatten(0, shape)], 1)
     if critic_memory.numel():
         critic_memory.copy_(memories[:, -1])

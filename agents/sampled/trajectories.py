@@ -53,7 +53,7 @@ class EpisodeReturns(CriticLearner):
 
     def __init__(self, shared: Shared, rollout: Rollout) -> None:
         super().__init__(shared, rollout)
-        self.solver = self.joint_loss = None
+        self.solver = self.joint_loss = self._cut = None
 
     def evaluate(self, batch: Batch, **options: Any) -> Evaluation:
         assert isinstance(batch, EpisodeBatch)
