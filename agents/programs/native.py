@@ -55,6 +55,12 @@ def _compile(recording: Recording, library: Path) -> None:
     from torch._inductor import aot_compile
     from torch.fx.experimental.proxy_tensor import make_fx
 
+    from oppg.agents.programs.interpreter import TANH_LIMIT, rational_tanh
+
+    quicker = {
+        torch.ops.aten.tanh.default: lambda x: rational_tanh(x.clamp(-TANH_LIMIT, TANH_LIMIT))
+    }
+
     def repeat(*externals: Tensor) -> tuple[()]:
         traced: dict[Hashable, Tensor] = {}
 
@@ -66,7 +72,7 @@ def _compile(recording: Recording, library: Path) -> None:
         note(recording.externals, externals)
         for op, *arguments, result in recording.operations:
             args, kwargs = pytree.tree_map_only(Tensor, lambda t: traced[identity_of(t)], arguments)
-            note(result, op(*args, **kwargs))
+            note(result, quicker.get(op, op)(*args, **kwargs))
         return ()
 
     examples = tuple(

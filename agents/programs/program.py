@@ -13,7 +13,6 @@ from torch.utils import _pytree as pytree
 from oppg.agents.programs.native import build
 from oppg.agents.programs.population import Population
 from oppg.agents.programs.recording import Recorder
-from oppg.agents.programs.replay import replay
 
 Mode = Literal["plain", "replay", "native"]
 Result = TypeVar("Result")
@@ -41,7 +40,7 @@ class Program(Generic[Result]):
         self._hot = hot
         self._recorded: Callable[[int], None] | None = None
         self._args: tuple[Any, ...] = ()
-        self.is_native = False
+        self.frees_the_gil = False
 
     @property
     def is_recorded(self) -> bool:
@@ -88,10 +87,12 @@ class Program(Generic[Result]):
             log.warning("Running as plain PyTorch, which is slower: %s.", recorder.obstacle)
             self._runtime.mode = "plain"  # later programs may be fed by this one
             return
+        from oppg.agents.programs.replay import Replay  # numba is slow to import
+
         recording = recorder.recording()
         native = build(recording) if self._hot and self._runtime.mode == "native" else None
-        self._recorded, self._args = native or replay(recording), args
-        self.is_native = native is not None
+        self._recorded, self._args = native or Replay(recording), args
+        self.frees_the_gil = not (isinstance(self._recorded, Replay) and self._recorded.uses_python)
 
 
 def _room_for(tensor: Tensor) -> Tensor:

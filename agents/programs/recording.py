@@ -14,16 +14,28 @@ from torch.utils._python_dispatch import TorchDispatchMode
 aten = torch.ops.aten
 
 
-def _tanh(x: Tensor) -> Tensor | None:
-    # On a CPU, torch's sigmoid is over three times as fast as its tanh.
-    return (2 * x).sigmoid_().mul_(2).sub_(1) if x.is_cpu and x.numel() > 1024 else None
+def _product(first: Tensor, second: Tensor) -> Tensor | None:
+    """MKL makes results in blocks of 16 columns, and those left over up to 7 times as slowly."""
+    *_, rows, terms = first.shape
+    columns = second.shape[-1]
+    if not first.is_cpu or terms < 32 or rows % 16 or columns % 16 == 0 or columns == 1:
+        return None
+    multiply = torch.mm if first.ndim == 2 else torch.bmm
+    flipped = multiply(second.transpose(-1, -2), first.transpose(-1, -2))
+    return flipped.transpose(-1, -2).clone(memory_format=torch.contiguous_format)
+
+
+def _biased_product(bias: Tensor, first: Tensor, second: Tensor, **factors: float) -> Tensor | None:
+    product = None if factors else _product(first, second)
+    return None if product is None else product + bias
 
 
 # What is recorded in an operation's place, unless it gives None.
 _REWRITES: dict[Any, Callable[..., Tensor | None]] = {
     aten.lift_fresh.default: torch.clone,  # a literal: every repeat starts from its first value
-    aten.tanh.default: _tanh,
-    aten.rsub.Scalar: lambda x, number, alpha=1: -x + number if alpha == 1 else None,
+    aten.mm.default: _product,
+    aten.bmm.default: _product,
+    aten.addmm.default: _biased_product,
     aten.pow.Tensor_Scalar: lambda x, power: (
         x * x if power == 2 else x.clone() if power == 1 else None
     ),

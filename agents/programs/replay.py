@@ -1,30 +1,50 @@
 """Repeats a recording one kernel at a time, writing into the tensors that it first made.
 
 As no tensor is made anew, views, constants, autograd and the modules' Python all drop out. This
-needs no compiler, and gives what the plain code gives, to rounding.
+needs no C++ compiler, and gives what the plain code gives, to rounding. Common operations
+run in the interpreter, and the rest are calls to torch from Python.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import groupby
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from oppg.agents.programs.instructions import Block
 from oppg.agents.programs.recording import Operation, Recording, memory_of, tensors_in
-from oppg.agents.programs.small_steps import in_numpy
+from oppg.agents.programs.translation import translated
 
 # These read only their argument's shape.
 _FILLS = "ones_like", "zeros_like", "full_like", "new_zeros", "new_ones", "new_full"
-_ARITHMETIC = "add", "sub", "mul", "div", "eq", "ne", "lt", "le", "gt", "ge"
 
 
-def replay(recording: Recording) -> Callable[[int], None]:
+class Replay:
+    def __init__(self, recording: Recording) -> None:
+        steps = ((operation, translated(operation)) for operation in _varying(recording))
+        self._calls: list[Callable[..., Any]] = []
+        for is_torch, run in groupby(steps, lambda step: step[1] is None):
+            if is_torch:
+                self._calls += [_call(operation) for operation, _ in run]
+            else:
+                self._calls.append(Block([each for _, some in run for each in some or ()]))
+        self.uses_python = [type(call) for call in self._calls] != [Block]
+
+    def __call__(self, times: int) -> None:
+        if self.uses_python:
+            for call in self._calls * times:
+                call()
+        else:
+            self._calls[0](times)
+
+
+def _varying(recording: Recording) -> Iterator[Operation]:
+    """All but views and constants."""
     varying = {memory_of(tensor) for tensor in recording.externals}
     varying.update(memory_of(t) for operation in recording.operations for t in operation.mutated)
-    calls = []
     for operation in recording.operations:
         if operation.is_view or torch.Tag.inplace_view in operation.op.tags:
             continue
@@ -32,14 +52,7 @@ def replay(recording: Recording) -> Callable[[int], None]:
         inputs = [] if operation.name in _FILLS else operation.inputs
         if any(memory_of(tensor) in varying for tensor in inputs + results):
             varying.update(memory_of(tensor) for tensor in results)
-            calls += in_numpy(operation) or [_call(operation)]
-
-    def run(times: int) -> None:
-        with np.errstate(all="ignore"):  # as in torch, an infinity is a value like any other
-            for call in calls * times:
-                call()
-
-    return run
+            yield operation
 
 
 def _call(operation: Operation) -> Callable[[], Any]:
@@ -47,9 +60,6 @@ def _call(operation: Operation) -> Callable[[], Any]:
     name = operation.name
     if name in ("clone", "_to_copy"):
         return partial(result.copy_, args[0])
-    if name.removesuffix("_") in _ARITHMETIC and _is_float_with_number(*args[:2]):
-        # Wrapped once, where torch would wrap and cast the number on each call.
-        args = args[0], torch.tensor(args[1], dtype=args[0].dtype), *args[2:]
     if operation.mutated:
         return partial(getattr(Tensor, name, op) if name.endswith("_") else op, *args, **kwargs)
     if isinstance(result, Tensor):
@@ -72,8 +82,3 @@ def _call(operation: Operation) -> Callable[[], Any]:
             target.copy_(value)
 
     return compute_and_copy
-
-
-def _is_float_with_number(first: Any, second: Any) -> bool:
-    is_float = isinstance(first, Tensor) and first.is_floating_point()
-    return is_float and isinstance(second, int | float)

@@ -55,7 +55,8 @@ class Adam:
         # The same running means taken of 1, which correct their bias. Not 0, to avoid 0 / 0.
         self.state["seen"] = torch.full_like(self._rates, 1e-30)
         self._going = torch.ones(population.size, 1, device=population.device)
-        self._cursor = torch.zeros(1, dtype=torch.int64, device=population.device)
+        # A float, as a replay leaves integer arithmetic to Python.
+        self._cursor = torch.zeros(1, device=population.device)
         self._rows: Tensor | None = None
         self._step = Program(runtime, self._take_step)
 
@@ -64,7 +65,7 @@ class Adam:
         """Whether a job, once made, spends enough of its time outside Python to merit a thread."""
         rows = 0 if self._rows is None else self._rows.shape[-1]
         products = rows * sum(flat.numel() for flat in self._parameters.values())
-        return self._step.is_native or (self._step.is_recorded and products >= 8e6)
+        return self._step.frees_the_gil or (self._step.is_recorded and products >= 8e6)
 
     def job(self, order: NDArray[np.int64], *records: Record) -> Callable[[], None]:
         """What does the fitting. `order` is rows of `records`: [epochs, minibatches, S, rows]."""
@@ -84,7 +85,7 @@ class Adam:
         return fit
 
     def _take_step(self, rows: Tensor, *records: Record) -> None:
-        chosen = rows.index_select(0, self._cursor).squeeze(0)
+        chosen = rows.index_select(0, self._cursor.long()).squeeze(0)
         with torch.enable_grad():
             loss, moved = self._population.map(self._on_minibatch, chosen, *records)
             flats = list(self._parameters.values())

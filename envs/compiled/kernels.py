@@ -9,13 +9,14 @@ import hashlib
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import llvmlite.binding  # type: ignore[import-untyped]
 import numba
 from numba.extending import overload, register_jitable
 
 from oppg.envs.compiled import task
+from oppg.envs.compiled.caching import compiled
 from oppg.envs.compiled.task import Array, Dynamics, Function
 
 # Code that holds a function's address cannot be cached, so NumPy's is linked by a name.
@@ -90,7 +91,4 @@ def _compiled(kernel: Function, advance: Callable[..., Any]) -> Function:
     sources = Path(inspect.getfile(advance)).read_bytes() + Path(task.__file__).read_bytes()
     digest = hashlib.sha256(sources).hexdigest()[:12]
     kernel.__qualname__ = f"{kernel.__name__}{advance.__name__}_{digest}"
-    try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(kernel))
-    except RuntimeError:  # neither the package's folder nor the user's cache is writable
-        return cast(Function, numba.njit(**_OPTIONS)(kernel))
+    return compiled(kernel, **_OPTIONS)

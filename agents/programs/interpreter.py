@@ -1,0 +1,270 @@
+"""Runs a list of simple tensor instructions with neither Python nor the GIL.
+
+On small tensors the cost of torch is the call. This is compiled once, for all networks and shapes.
+An instruction is a table with a row for its header, one for its result and one for each argument:
+
+    header    code, number of arguments, 3 sizes, and for an index its bound and bytes a step
+    operand   address, kind, 3 strides, bytes a number
+
+The last size is that of the inner loop. Arithmetic is in float32, a chunk of that loop at a time.
+"""
+
+import math
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+from oppg.agents.programs.pointers import at, call
+from oppg.envs.compiled.caching import compiled
+from oppg.envs.compiled.task import Function
+
+Words = NDArray[np.int64]
+CHUNK = 1024
+FLOAT, BOOL, BYTE, LONG, DOUBLE = range(5)
+
+
+class Code(IntEnum):
+    COPY = 0
+    ADD = 1
+    SUBTRACT = 2
+    MULTIPLY = 3
+    DIVIDE = 4
+    MAXIMUM = 5
+    MINIMUM = 6
+    LESS = 7
+    AT_MOST = 8
+    EQUAL = 9
+    WHERE = 10
+    ADD_PRODUCT = 11
+    LERP = 12
+    SQRT = 13
+    EXP = 14
+    LOG = 15
+    TANH = 16
+    TANH_BACKWARD = 17
+    # These fold the inner loop into one number. The first two start from their first argument.
+    SUM = 18
+    LARGEST = 19
+    ARGMAX = 20
+    # The last argument of these is an index, which moves the source or the result.
+    TAKE = 21
+    ADD_AT = 22
+    # The header holds a function of torch's C interface, and the operands' addresses are handles.
+    PRODUCT = 23
+    BIASED_PRODUCT = 24
+
+
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract"}}
+_jitable: Callable[[Function], Function] = register_jitable(**_OPTIONS)
+_ONE, TANH_LIMIT = np.float32(1), np.float32(8)
+# A minimax fit up to the limit, within 4e-7 of tanh in float32, and ten times as fast as torch's.
+_ABOVE = tuple(np.array([0.134467948, 3.57431273e-3, 2.19391145e-5, 1.5292447e-8], np.float32))
+_BELOW = tuple(np.array([0.467801241, 2.61748016e-2, 3.41571764e-4, 8.54768877e-7], np.float32))
+
+
+@_jitable
+def rational_tanh(x: Any) -> Any:
+    """Of a number or a tensor, within ±`TANH_LIMIT`."""
+    s = x * x
+    above = (((s * _ABOVE[3] + _ABOVE[2]) * s + _ABOVE[1]) * s + _ABOVE[0]) * s + _ONE
+    below = (((s * _BELOW[3] + _BELOW[2]) * s + _BELOW[1]) * s + _BELOW[0]) * s + _ONE
+    return x * above / below
+
+
+@_jitable
+def _compute(code: int, count: int, out: Any, a: Any, b: Any, c: Any) -> None:
+    """Each code has a loop of its own, so that it is vectorised. NaN spreads as in torch."""
+    if code == Code.ADD:
+        for i in range(count):
+            out[i] = a[i] + b[i]
+    elif code == Code.SUBTRACT:
+        for i in range(count):
+            out[i] = a[i] - b[i]
+    elif code == Code.MULTIPLY:
+        for i in range(count):
+            out[i] = a[i] * b[i]
+    elif code == Code.DIVIDE:
+        for i in range(count):
+            out[i] = a[i] / b[i]
+    elif code == Code.MAXIMUM:
+        for i in range(count):
+            out[i] = _larger(a[i], b[i])
+    elif code == Code.MINIMUM:
+        for i in range(count):
+            out[i] = -_larger(-a[i], -b[i])
+    elif code == Code.LESS:
+        for i in range(count):
+            out[i] = a[i] < b[i]
+    elif code == Code.AT_MOST:
+        for i in range(count):
+            out[i] = a[i] <= b[i]
+    elif code == Code.EQUAL:
+        for i in range(count):
+            out[i] = a[i] == b[i]
+    elif code == Code.WHERE:
+        for i in range(count):
+            yes, no = b[i], c[i]
+            out[i] = yes if a[i] else no
+    elif code == Code.ADD_PRODUCT:
+        for i in range(count):
+            out[i] = a[i] + b[i] * c[i]
+    elif code == Code.LERP:
+        for i in range(count):
+            start, end, share, gap = a[i], b[i], c[i], b[i] - a[i]
+            out[i] = start + share * gap if share + share < _ONE else end - (_ONE - share) * gap
+    elif code == Code.SQRT:
+        for i in range(count):
+            out[i] = math.sqrt(a[i])
+    elif code == Code.EXP:
+        for i in range(count):
+            out[i] = math.exp(a[i])
+    elif code == Code.LOG:
+        for i in range(count):
+            out[i] = math.log(a[i])
+    elif code == Code.TANH:
+        for i in range(count):
+            x = -TANH_LIMIT if a[i] < -TANH_LIMIT else a[i]
+            out[i] = rational_tanh(TANH_LIMIT if x > TANH_LIMIT else x)
+    elif code == Code.TANH_BACKWARD:
+        for i in range(count):
+            out[i] = a[i] * (_ONE - b[i] * b[i])
+    elif code == Code.SUM:
+        out[0] = a[0] + _sum(count, b)
+    else:
+        best = 0
+        for i in range(count):
+            if b[best] == b[best] and not b[i] <= b[best]:
+                best = i
+        out[0] = best if code == Code.ARGMAX else _larger(a[0], b[best])
+
+
+@_jitable
+def _larger(a: float, b: float) -> float:
+    return a if (a > b) | (a != a) else b
+
+
+@register_jitable(**_OPTIONS | {"fastmath": {"reassoc"}})
+def _sum(count: int, values: Any) -> Any:
+    total = np.float32(0)
+    for i in range(count):
+        total += values[i]
+    return total
+
+
+@_jitable
+def _convert(count: int, target: Any, target_stride: int, source: Any, stride: int) -> None:
+    for i in range(count):
+        target[i * target_stride] = source[i * stride]
+
+
+@_jitable
+def _load(count: int, address: int, kind: int, stride: int, room: int) -> int:
+    """The address of the numbers as adjacent floats: where they are, or else in `room`."""
+    floats = at(room, np.float32)
+    if kind == FLOAT and stride == 1:
+        return address
+    if kind == FLOAT and stride == 0:
+        value = at(address, np.float32)[0]
+        for i in range(count):
+            floats[i] = value
+    elif kind == FLOAT:
+        _convert(count, floats, 1, at(address, np.float32), stride)
+    elif kind == LONG:
+        _convert(count, floats, 1, at(address, np.int64), stride)
+    elif kind == DOUBLE:
+        _convert(count, floats, 1, at(address, np.float64), stride)
+    else:
+        _convert(count, floats, 1, at(address, np.uint8), stride)
+    return room
+
+
+@_jitable
+def _store(count: int, address: int, kind: int, stride: int, floats: Any) -> None:
+    if kind == FLOAT:
+        _convert(count, at(address, np.float32), stride, floats, 1)
+    elif kind == LONG:
+        _convert(count, at(address, np.int64), stride, floats, 1)
+    else:
+        for i in range(count):
+            at(address, np.uint8)[i * stride] = floats[i] != 0
+
+
+@_jitable
+def _place(table: Words, row: int, i: int, j: int, k: int) -> int:
+    offset = i * table[row, 2] + j * table[row, 3] + k * table[row, 4]
+    return table[row, 0] + offset * table[row, 5]  # type: ignore[no-any-return]
+
+
+@_jitable
+def _chunk(table: Words, i: int, j: int, k: int, room: int) -> None:
+    code, arguments, count = table[0, 0], table[0, 1], min(CHUNK, table[0, 4] - k)
+    a = b = c = 0
+    for row in range(1 + arguments, 1, -1):
+        place, spare = _place(table, row, i, j, k), room + 4 * CHUNK * (row - 1)
+        a, b, c = _load(count, place, table[row, 1], table[row, 4], spare), a, b
+    target, kind, stride, out = _place(table, 1, i, j, k), table[1, 1], table[1, 4], a
+    if code != Code.COPY:
+        # A loop that writes where it reads would not be vectorised.
+        is_direct = kind == FLOAT and stride == 1 and target not in (a, b, c)
+        out, real = target if is_direct else room, np.float32
+        _compute(code, count, at(out, real), at(a, real), at(b, real), at(c, real))
+    if out != target:
+        _store(count if stride else 1, target, kind, stride, at(out, np.float32))
+
+
+@_jitable
+def _indexed(table: Words, i: int, j: int) -> bool:
+    """Whether every index was within its bound."""
+    code, count, bound, jump, width = (
+        table[0, 0],
+        table[0, 4],
+        table[0, 5],
+        table[0, 6],
+        table[1, 5],
+    )
+    out, source = _place(table, 1, i, j, 0), _place(table, 2, i, j, 0)
+    indices = at(_place(table, 3, i, j, 0), np.int64)
+    out_step, source_step, index_stride = table[1, 4] * width, table[2, 4] * width, table[3, 4]
+    if code == Code.TAKE and index_stride == 0 and out_step == source_step == width:
+        count, width = 1, count * width  # a whole row at once
+    for k in range(count):
+        index = indices[k * index_stride]
+        if not 0 <= index < bound:
+            return False
+        target, place, moved = out + k * out_step, source + k * source_step, index * jump
+        if code == Code.ADD_AT:
+            at(target + moved, np.float32)[0] += at(place, np.float32)[0]
+        elif width == 4:
+            at(target, np.int32)[0] = at(place + moved, np.int32)[0]
+        else:
+            _convert(width, at(target, np.uint8), 1, at(place + moved, np.uint8), 1)
+    return True
+
+
+def _run(tables: Words, room: int, times: int) -> bool:
+    """Whether all went well. `room` is the address of four chunks of floats."""
+    for step in range(times * len(tables)):
+        table = tables[step % len(tables)]
+        code, function, handles = table[0, 0], table[0, 2], (table[1, 0], table[2, 0], table[3, 0])
+        if code == Code.PRODUCT:
+            if call(function, handles):
+                return False
+        elif code == Code.BIASED_PRODUCT:
+            if call(function, (*handles, table[4, 0], 1.0, 1.0)):
+                return False
+        else:
+            for i in range(table[0, 2]):
+                for j in range(table[0, 3]):
+                    if code < Code.TAKE:
+                        for k in range(0, table[0, 4], CHUNK):
+                            _chunk(table, i, j, k, room)
+                    elif not _indexed(table, i, j):
+                        return False
+    return True
+
+
+run = compiled(_run, nogil=True, **_OPTIONS)
