@@ -48,14 +48,14 @@ class Evaluator:
 
     def play(self, episodes: int, max_steps: int) -> list[Trials]:
         """For each seed."""
-        self._generators[:] = [streams.evaluation() for streams in self._streams]
-        sampled = self._returns(episodes, max_steps)
-        self._generators[:] = [None] * len(self._streams)
-        deterministic = self._returns(episodes, max_steps)
+        sampled = self.returns(episodes, max_steps, sampled=True)
+        deterministic = self.returns(episodes, max_steps, sampled=False)
         headline = sampled if self._discrete else deterministic
         return [Trials(*each) for each in zip(sampled, deterministic, headline, strict=True)]
 
-    def _returns(self, episodes: int, max_steps: int) -> NDArray[np.float64]:
+    def returns(self, episodes: int, max_steps: int, sampled: bool) -> NDArray[np.float64]:
+        """[seeds, episodes], with actions drawn or else the likeliest."""
+        self._generators[:] = [each.evaluation() if sampled else None for each in self._streams]
         count = len(self._collector.memory) // len(self._streams)
         rounds = math.ceil(episodes / count)
         seeds = np.array([streams.evaluation_envs(rounds * count) for streams in self._streams])
