@@ -18,7 +18,7 @@ import numpy as np
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from oppg.agents.programs.pointers import at, call
+from oppg.agents.programs.pointers import at, call, copy_bytes
 from oppg.envs.compiled.caching import compiled
 from oppg.envs.compiled.task import Function
 
@@ -59,7 +59,7 @@ class Code(IntEnum):
 
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract"}}
-_jitable: Callable[[Function], Function] = register_jitable(**_OPTIONS)
+_jitable: Callable[[Function], Function] = register_jitable(forceinline=True, **_OPTIONS)
 _ONE, TANH_LIMIT = np.float32(1), np.float32(8)
 # A minimax fit up to the limit, within 4e-7 of tanh in float32, and ten times as fast as torch's.
 _ABOVE = tuple(np.array([0.134467948, 3.57431273e-3, 2.19391145e-5, 1.5292447e-8], np.float32))
@@ -239,9 +239,9 @@ def _indexed(table: Words, i: int, j: int) -> bool:
         if code == Code.ADD_AT:
             at(target + moved, np.float32)[0] += at(place, np.float32)[0]
         elif width == 4:
-            at(target, np.int32)[0] = at(place + moved, np.int32)[0]
+            copy_bytes(target, place + moved, 4)  # a known size needs no call
         else:
-            _convert(width, at(target, np.uint8), 1, at(place + moved, np.uint8), 1)
+            copy_bytes(target, place + moved, width)
     return True
 
 

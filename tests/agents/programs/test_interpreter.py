@@ -34,7 +34,7 @@ CASES = {
     "_to_copy": lambda x, _: (x.clamp(-9, 9) / 2).masked_fill(x != x, 0).long().float().bool(),
     "new_zeros": lambda x, _: x.new_zeros(x.shape).add_(x),
     "cat": lambda x, y: torch.cat([x, y[:, :1]], 1),
-    "sum": lambda x, _: x.sum(0) + x.sum(1, keepdim=True) + x.sum(),
+    "sum": lambda x, _: x.sum(0) + x[None].sum(1, keepdim=True) + x.sum(1, keepdim=True) + x.sum(),
     "amax": lambda x, _: x.amax(0) + x.amax(1, keepdim=True),
     "mean": lambda x, _: x.mean(-1) + x.mean(),
     "linalg_vector_norm": lambda x, _: torch.linalg.vector_norm(x, dim=1),
