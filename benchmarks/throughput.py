@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from benchmarks.peers import print_header, print_row, run_peer, train
-from oppg.agents.runs.resources import COMPILE_FROM_STEPS
 
 # The same work on every side.
 SAME_WORK = (
@@ -48,9 +47,8 @@ class Workload:
             *self.extra,
         ]
 
-    def warm_caches(self, agent: str = "ppo") -> None:
-        compiles = "true" if self.steps >= COMPILE_FROM_STEPS else "auto"
-        train([*self.settings(agent, steps=self.seeds), f"compile={compiles}"])
+    def warm_caches(self) -> None:
+        train(self.settings(steps=self.seeds))
 
     def ours(self, agent: str = "ppo") -> tuple[float, float]:
         """Steps a second, and peak megabytes."""
@@ -131,10 +129,9 @@ def agents() -> None:
     names = "ppo", "op_reinforce", "alpha", "mpo"
     print_header("steps/s, and the share of ppo's", *(f"`{agent}`" for agent in names))
     for name in "narrow", "wide":
-        workload, speeds = replace(WORKLOADS[name], steps=COMPILE_FROM_STEPS), []
-        for agent in names:
-            workload.warm_caches(agent)
-            speeds.append(workload.ours(agent)[0])
+        workload = replace(WORKLOADS[name], steps=2_000_000)
+        workload.warm_caches()
+        speeds = [workload.ours(agent)[0] for agent in names]
         print_row(name, *(f"{each / 1e3:.0f}k, {each / speeds[0]:.2f}" for each in speeds))
 
 

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from oppg.agents.programs import interpreter
-from oppg.agents.programs.interpreter import CHUNK, Code
+from oppg.agents.programs.arithmetic import Code
+from oppg.agents.programs.interpreter import CHUNK
 from oppg.agents.programs.pointers import address_of, handles_of
 
 KINDS = {

@@ -9,159 +9,27 @@ An instruction is a table with a row for its header, one for its result and one 
 The last size is that of the inner loop. Arithmetic is in float32, a chunk of that loop at a time.
 """
 
-import math
-from collections.abc import Callable
-from enum import IntEnum
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from oppg.agents.programs.pointers import at, call, copy_bytes
+from oppg.agents.programs.arithmetic import OPTIONS, Code, compute, inlined
+from oppg.agents.programs.pointers import address_of, at, call, copy_bytes
 from oppg.envs.compiled.caching import compiled
-from oppg.envs.compiled.task import Function
 
 Words = NDArray[np.int64]
 CHUNK = 1024
 FLOAT, BOOL, BYTE, LONG, DOUBLE = range(5)
 
 
-class Code(IntEnum):
-    COPY = 0
-    ADD = 1
-    SUBTRACT = 2
-    MULTIPLY = 3
-    DIVIDE = 4
-    MAXIMUM = 5
-    MINIMUM = 6
-    LESS = 7
-    AT_MOST = 8
-    EQUAL = 9
-    WHERE = 10
-    ADD_PRODUCT = 11
-    LERP = 12
-    SQRT = 13
-    EXP = 14
-    LOG = 15
-    TANH = 16
-    TANH_BACKWARD = 17
-    # These fold the inner loop into one number. The first two start from their first argument.
-    SUM = 18
-    LARGEST = 19
-    ARGMAX = 20
-    # The last argument of these is an index, which moves the source or the result.
-    TAKE = 21
-    ADD_AT = 22
-    # The header holds a function of torch's C interface, and the operands' addresses are handles.
-    PRODUCT = 23
-    BIASED_PRODUCT = 24
-
-
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract"}}
-_jitable: Callable[[Function], Function] = register_jitable(forceinline=True, **_OPTIONS)
-_ONE, TANH_LIMIT = np.float32(1), np.float32(8)
-# A minimax fit up to the limit, within 4e-7 of tanh in float32, and ten times as fast as torch's.
-_ABOVE = tuple(np.array([0.134467948, 3.57431273e-3, 2.19391145e-5, 1.5292447e-8], np.float32))
-_BELOW = tuple(np.array([0.467801241, 2.61748016e-2, 3.41571764e-4, 8.54768877e-7], np.float32))
-
-
-@_jitable
-def rational_tanh(x: Any) -> Any:
-    """Of a number or a tensor, within ±`TANH_LIMIT`."""
-    s = x * x
-    above = (((s * _ABOVE[3] + _ABOVE[2]) * s + _ABOVE[1]) * s + _ABOVE[0]) * s + _ONE
-    below = (((s * _BELOW[3] + _BELOW[2]) * s + _BELOW[1]) * s + _BELOW[0]) * s + _ONE
-    return x * above / below
-
-
-@_jitable
-def _compute(code: int, count: int, out: Any, a: Any, b: Any, c: Any) -> None:
-    """Each code has a loop of its own, so that it is vectorised. NaN spreads as in torch."""
-    if code == Code.ADD:
-        for i in range(count):
-            out[i] = a[i] + b[i]
-    elif code == Code.SUBTRACT:
-        for i in range(count):
-            out[i] = a[i] - b[i]
-    elif code == Code.MULTIPLY:
-        for i in range(count):
-            out[i] = a[i] * b[i]
-    elif code == Code.DIVIDE:
-        for i in range(count):
-            out[i] = a[i] / b[i]
-    elif code == Code.MAXIMUM:
-        for i in range(count):
-            out[i] = _larger(a[i], b[i])
-    elif code == Code.MINIMUM:
-        for i in range(count):
-            out[i] = -_larger(-a[i], -b[i])
-    elif code == Code.LESS:
-        for i in range(count):
-            out[i] = a[i] < b[i]
-    elif code == Code.AT_MOST:
-        for i in range(count):
-            out[i] = a[i] <= b[i]
-    elif code == Code.EQUAL:
-        for i in range(count):
-            out[i] = a[i] == b[i]
-    elif code == Code.WHERE:
-        for i in range(count):
-            yes, no = b[i], c[i]
-            out[i] = yes if a[i] else no
-    elif code == Code.ADD_PRODUCT:
-        for i in range(count):
-            out[i] = a[i] + b[i] * c[i]
-    elif code == Code.LERP:
-        for i in range(count):
-            start, end, share, gap = a[i], b[i], c[i], b[i] - a[i]
-            out[i] = start + share * gap if share + share < _ONE else end - (_ONE - share) * gap
-    elif code == Code.SQRT:
-        for i in range(count):
-            out[i] = math.sqrt(a[i])
-    elif code == Code.EXP:
-        for i in range(count):
-            out[i] = math.exp(a[i])
-    elif code == Code.LOG:
-        for i in range(count):
-            out[i] = math.log(a[i])
-    elif code == Code.TANH:
-        for i in range(count):
-            x = -TANH_LIMIT if a[i] < -TANH_LIMIT else a[i]
-            out[i] = rational_tanh(TANH_LIMIT if x > TANH_LIMIT else x)
-    elif code == Code.TANH_BACKWARD:
-        for i in range(count):
-            out[i] = a[i] * (_ONE - b[i] * b[i])
-    elif code == Code.SUM:
-        out[0] = a[0] + _sum(count, b)
-    else:
-        best = 0
-        for i in range(count):
-            if b[best] == b[best] and not b[i] <= b[best]:
-                best = i
-        out[0] = best if code == Code.ARGMAX else _larger(a[0], b[best])
-
-
-@_jitable
-def _larger(a: float, b: float) -> float:
-    return a if (a > b) | (a != a) else b
-
-
-@register_jitable(**_OPTIONS | {"fastmath": {"reassoc"}})
-def _sum(count: int, values: Any) -> Any:
-    total = np.float32(0)
-    for i in range(count):
-        total += values[i]
-    return total
-
-
-@_jitable
+@inlined
 def _convert(count: int, target: Any, target_stride: int, source: Any, stride: int) -> None:
     for i in range(count):
         target[i * target_stride] = source[i * stride]
 
 
-@_jitable
+@inlined
 def _load(count: int, address: int, kind: int, stride: int, room: int) -> int:
     """The address of the numbers as adjacent floats: where they are, or else in `room`."""
     floats = at(room, np.float32)
@@ -182,7 +50,7 @@ def _load(count: int, address: int, kind: int, stride: int, room: int) -> int:
     return room
 
 
-@_jitable
+@inlined
 def _store(count: int, address: int, kind: int, stride: int, floats: Any) -> None:
     if kind == FLOAT:
         _convert(count, at(address, np.float32), stride, floats, 1)
@@ -193,13 +61,13 @@ def _store(count: int, address: int, kind: int, stride: int, floats: Any) -> Non
             at(address, np.uint8)[i * stride] = floats[i] != 0
 
 
-@_jitable
+@inlined
 def _place(table: Words, row: int, i: int, j: int, k: int) -> int:
     offset = i * table[row, 2] + j * table[row, 3] + k * table[row, 4]
     return table[row, 0] + offset * table[row, 5]  # type: ignore[no-any-return]
 
 
-@_jitable
+@inlined
 def _chunk(table: Words, i: int, j: int, k: int, room: int) -> None:
     code, arguments, count = table[0, 0], table[0, 1], min(CHUNK, table[0, 4] - k)
     a = b = c = 0
@@ -211,12 +79,12 @@ def _chunk(table: Words, i: int, j: int, k: int, room: int) -> None:
         # A loop that writes where it reads would not be vectorised.
         is_direct = kind == FLOAT and stride == 1 and target not in (a, b, c)
         out, real = target if is_direct else room, np.float32
-        _compute(code, count, at(out, real), at(a, real), at(b, real), at(c, real))
+        compute(code, count, at(out, real), at(a, real), at(b, real), at(c, real))
     if out != target:
         _store(count if stride else 1, target, kind, stride, at(out, np.float32))
 
 
-@_jitable
+@inlined
 def _indexed(table: Words, i: int, j: int) -> bool:
     """Whether every index was within its bound."""
     code, count, bound, jump, width = (
@@ -267,4 +135,4 @@ def _run(tables: Words, room: int, times: int) -> bool:
     return True
 
 
-run = compiled(_run, nogil=True, **_OPTIONS)
+run = compiled(_run, [compute, address_of], nogil=True, **OPTIONS)

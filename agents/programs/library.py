@@ -50,4 +50,4 @@ def _repeat(words: NDArray[np.int64], times: int) -> int:
     return 0
 
 
-_run = compiled(_repeat, nogil=True)
+_run = compiled(_repeat, [address_of], nogil=True)

@@ -55,7 +55,7 @@ def _compile(recording: Recording, library: Path) -> None:
     from torch._inductor import aot_compile
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    from oppg.agents.programs.interpreter import TANH_LIMIT, rational_tanh
+    from oppg.agents.programs.arithmetic import TANH_LIMIT, rational_tanh
 
     quicker = {
         torch.ops.aten.tanh.default: lambda x: rational_tanh(x.clamp(-TANH_LIMIT, TANH_LIMIT))

@@ -34,7 +34,9 @@ class Program(Generic[Result]):
     Only a `hot` program is worth compiling.
     """
 
-    def __init__(self, runtime: Runtime, function: Callable[..., Result], hot: bool = True) -> None:
+    def __init__(
+        self, runtime: Runtime, function: Callable[..., Result], hot: bool = False
+    ) -> None:
         self._runtime = runtime
         self._function = function
         self._hot = hot

@@ -1,11 +1,12 @@
-"""Repeats a recording one kernel at a time, writing into the tensors that it first made.
+"""Repeats a recording one kernel at a time, in tensors that stay in place.
 
 As no tensor is made anew, views, constants, autograd and the modules' Python all drop out. This
 needs no C++ compiler, and gives what the plain code gives, to rounding. Common operations
 run in the interpreter, and the rest are calls to torch from Python.
 """
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
@@ -24,13 +25,12 @@ _FILLS = "ones_like", "zeros_like", "full_like", "new_zeros", "new_ones", "new_f
 
 class Replay:
     def __init__(self, recording: Recording) -> None:
-        steps = ((operation, translated(operation)) for operation in _varying(recording))
+        operations = _reusing_memory(list(_varying(recording)))
+        steps: list[Any] = [translated(operation) or _call(operation) for operation in operations]
         self._calls: list[Callable[..., Any]] = []
-        for is_torch, run in groupby(steps, lambda step: step[1] is None):
-            if is_torch:
-                self._calls += [_call(operation) for operation, _ in run]
-            else:
-                self._calls.append(Block([each for _, some in run for each in some or ()]))
+        for is_torch, run in groupby(steps, callable):
+            calls = list(run)
+            self._calls += calls if is_torch else [Block([each for some in calls for each in some])]
         self.uses_python = [type(call) for call in self._calls] != [Block]
 
     def __call__(self, times: int) -> None:
@@ -53,6 +53,29 @@ def _varying(recording: Recording) -> Iterator[Operation]:
         if any(memory_of(tensor) in varying for tensor in inputs + results):
             varying.update(memory_of(tensor) for tensor in results)
             yield operation
+
+
+def _reusing_memory(operations: list[Operation]) -> Iterator[Operation]:
+    """Moves each result to the room that was last given up, which is likely still in the cache."""
+    tensors = [[*each.inputs, *tensors_in(each.result)] for each in operations]
+    memories = [[memory_of(tensor) for tensor in some] for some in tensors]
+    last_use = {memory: place for place, some in enumerate(memories) for memory in some}
+    rooms: dict[int, torch.UntypedStorage] = {}
+    free: dict[Hashable, list[torch.UntypedStorage]] = defaultdict(list)
+    for place, operation in enumerate(operations):
+        for result in tensors_in(operation.result):
+            if memory_of(result) not in map(memory_of, operation.inputs):
+                own = result.untyped_storage()
+                spare = free[own.device, own.nbytes()]
+                # With its values, as `_call` tries the operation out.
+                rooms[memory_of(result)] = spare.pop().copy_(own) if spare else own
+        for tensor, memory in zip(tensors[place], memories[place], strict=True):
+            if memory in rooms:
+                tensor.set_(rooms[memory], tensor.storage_offset(), tensor.shape, tensor.stride())
+        yield operation
+        for memory in dict.fromkeys(memories[place]):
+            if last_use[memory] == place and (room := rooms.pop(memory, None)) is not None:
+                free[room.device, room.nbytes()].append(room)
 
 
 def _call(operation: Operation) -> Callable[[], Any]:

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from oppg.agents.programs.arithmetic import Code
 from oppg.agents.programs.instructions import KINDS, Instruction, UnfitError, looped, product
-from oppg.agents.programs.interpreter import CHUNK, Code
+from oppg.agents.programs.interpreter import CHUNK
 from oppg.agents.programs.recording import Operation
 
 Value = Tensor | float
@@ -121,10 +122,30 @@ def _argmax(w: _Writer, x: Tensor, dim: int, keep: bool = False) -> None:
     w.instructions.append(looped(Code.ARGMAX, [out.expand(x.shape), x, x]))
 
 
+def _exponentials(
+    w: _Writer, x: Tensor, dims: Sequence[int], shift: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """x − `shift`, its exponentials, and their sums."""
+    shifted = w.new(Code.SUBTRACT, x, shift)
+    powers = w.new(Code.EXP, shifted)
+    return shifted, powers, w.fold(Code.ADD, powers, dims, fresh=True)
+
+
 def _log_softmax(w: _Writer, x: Tensor, dim: int, half_to_float: bool) -> None:
-    shifted = w.new(Code.SUBTRACT, x, w.fold(Code.MAXIMUM, x, [dim], fresh=True))
-    total = w.fold(Code.ADD, w.new(Code.EXP, shifted), [dim], fresh=True)
+    shifted, _, total = _exponentials(w, x, [dim], w.fold(Code.MAXIMUM, x, [dim], fresh=True))
     w(Code.SUBTRACT, shifted, w.new(Code.LOG, total))
+
+
+def _softmax(w: _Writer, x: Tensor, dim: int, half_to_float: bool) -> None:
+    _, powers, total = _exponentials(w, x, [dim], w.fold(Code.MAXIMUM, x, [dim], fresh=True))
+    w(Code.DIVIDE, powers, total)
+
+
+def _logsumexp(w: _Writer, x: Tensor, dims: Sequence[int], keep: bool = False) -> None:
+    largest, finite = w.fold(Code.MAXIMUM, x, dims, fresh=True), torch.finfo(torch.float32).max
+    shift = w.new(Code.MINIMUM, w.new(Code.MAXIMUM, largest, -finite), finite)
+    *_, total = _exponentials(w, x, dims, shift)
+    w(Code.ADD, shift, w.new(Code.LOG, total), out=w.out.view(total.shape))
 
 
 def _log_softmax_backward(w: _Writer, slope: Tensor, y: Tensor, dim: int, dtype: Any) -> None:
@@ -165,6 +186,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "copy": lambda w, _, x, non_blocking=False: w.copy(x),
     "new_zeros": lambda w, *_, **layout: w.copy(0),
     "cat": _cat,
+    "stack": lambda w, pieces, dim=0: _cat(w, [piece.unsqueeze(dim) for piece in pieces], dim),
     "add": lambda w, x, y, alpha=1: w(Code.ADD, x, w.scaled(y, alpha)),
     "sub": lambda w, x, y, alpha=1: w(Code.SUBTRACT, x, w.scaled(y, alpha)),
     "rsub": lambda w, x, y: w(Code.SUBTRACT, y, x),
@@ -174,17 +196,19 @@ RULES: dict[str, Callable[..., Any]] = {
     "reciprocal": lambda w, x: w(Code.DIVIDE, 1, x),
     "abs": lambda w, x: w(Code.MAXIMUM, x, w.new(Code.SUBTRACT, 0, x)),
     "addcmul": lambda w, x, y, z: w(Code.ADD_PRODUCT, x, y, z),
-    "addcdiv": lambda w, x, y, z: w(Code.ADD, x, w.new(Code.DIVIDE, y, z)),
+    "addcdiv": lambda w, x, y, z: w(Code.ADD_QUOTIENT, x, y, z),
     "lerp": _direct(Code.LERP),
     "sqrt": _direct(Code.SQRT),
     "exp": _direct(Code.EXP),
     "log": _direct(Code.LOG),
+    "sigmoid": _direct(Code.SIGMOID),
+    "sigmoid_backward": lambda w, slope, y: w(
+        Code.MULTIPLY, w.new(Code.MULTIPLY, slope, y), w.new(Code.SUBTRACT, 1, y)
+    ),
     "tanh": _direct(Code.TANH),
     "tanh_backward": _direct(Code.TANH_BACKWARD),
     "relu": lambda w, x: w(Code.MAXIMUM, x, 0),
-    "threshold_backward": lambda w, slope, x, limit: w(
-        Code.WHERE, w.new(Code.AT_MOST, x, limit), 0, slope
-    ),
+    "threshold_backward": lambda w, slope, x, limit: w(Code.RELU_BACKWARD, slope, x, limit),
     "maximum": _direct(Code.MAXIMUM),
     "minimum": _direct(Code.MINIMUM),
     "clamp": _clamp,
@@ -195,6 +219,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "gt": lambda w, x, y: w(Code.LESS, y, x),
     "ge": lambda w, x, y: w(Code.AT_MOST, y, x),
     "logical_and": lambda w, x, y: w(Code.WHERE, x, w.new(Code.WHERE, y, 1, 0), 0),
+    "bitwise_not": lambda w, x: w(Code.EQUAL, x, 0),
     "where": _direct(Code.WHERE),
     "masked_fill": lambda w, x, mask, value: w(Code.WHERE, mask, value, x),
     "sum": lambda w, x, dims=None, keep=False: w.fold(Code.ADD, x, dims),
@@ -202,10 +227,13 @@ RULES: dict[str, Callable[..., Any]] = {
     "mean": _mean,
     "linalg_vector_norm": _norm,
     "argmax": _argmax,
+    "logsumexp": _logsumexp,
+    "_softmax": _softmax,
     "_log_softmax": _log_softmax,
     "_log_softmax_backward_data": _log_softmax_backward,
     "index_select": _index_select,
     "gather": lambda w, x, dim, index: w.indexed(Code.TAKE, x, dim, index),
     "scatter_add": _scatter_add,
+    "mv": lambda w, x, y: w.instructions.append(product("mm", w.out[:, None], x, y[:, None])),
     **{name: _product(name) for name in ("mm", "bmm", "addmm")},
 }

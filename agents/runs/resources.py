@@ -18,7 +18,7 @@ from oppg.errors import UsageError
 
 log = logging.getLogger(__name__)
 # From this many steps over all seeds, compiling repays its time even with a cold cache.
-COMPILE_FROM_STEPS = 2_000_000
+COMPILE_FROM_STEPS = 50_000_000
 
 
 def choose_mode(settings: TrainingSettings, stored: Mode | None) -> Mode:

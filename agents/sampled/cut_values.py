@@ -23,7 +23,7 @@ class CutValues:
         self._population, self._critic = runtime.population, critic
         self._rows = torch.zeros(seeds, lot, dtype=torch.int64)
         self._observations = rollout.next_observations.new_zeros(seeds, lot, size)
-        self._value_lot = Program(runtime, self._value_rows, hot=False)
+        self._value_lot = Program(runtime, self._value_rows)
 
     def update(self, rollout: Rollout) -> None:
         cut = rollout.truncated.numpy().copy()

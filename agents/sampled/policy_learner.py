@@ -65,8 +65,8 @@ class PolicyLearner:
         objective = partial(self.objective, stand_in=solver.stand_in)
         self.adam = Adam(runtime, self._children, objective, adam)
         for_every_seed = torch.no_grad()(runtime.population.map)
-        self._improve = Program(runtime, partial(for_every_seed, self._improve_seed), hot=False)
-        self._measure = Program(runtime, partial(for_every_seed, self._measure_seed), hot=False)
+        self._improve = Program(runtime, partial(for_every_seed, self._improve_seed))
+        self._measure = Program(runtime, partial(for_every_seed, self._measure_seed))
         self._metrics: Metrics = {}
         self._room: ImprovedPolicy | None = None
 

@@ -58,7 +58,7 @@ class Adam:
         # A float, as a replay leaves integer arithmetic to Python.
         self._cursor = torch.zeros(1, device=population.device)
         self._rows: Tensor | None = None
-        self._step = Program(runtime, self._take_step)
+        self._step = Program(runtime, self._take_step, hot=True)
 
     @property
     def frees_the_gil(self) -> bool:

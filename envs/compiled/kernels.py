@@ -5,10 +5,7 @@ Shapes: N environments, S numbers in a state, D in an observation.
 
 import ctypes
 import functools
-import hashlib
-import inspect
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import llvmlite.binding  # type: ignore[import-untyped]
@@ -17,7 +14,7 @@ from numba.extending import overload, register_jitable
 
 from oppg.envs.compiled import task
 from oppg.envs.compiled.caching import compiled
-from oppg.envs.compiled.task import Array, Dynamics, Function
+from oppg.envs.compiled.task import Array, Dynamics
 
 # Code that holds a function's address cannot be cached, so NumPy's is linked by a name.
 llvmlite.binding.add_symbol("oppg_uniform", ctypes.cast(task.NEXT_DOUBLE, ctypes.c_void_p).value)
@@ -83,12 +80,5 @@ def kernels(dynamics: Dynamics) -> Kernels:
                 count += 1
         return count
 
-    return Kernels(_compiled(begin, advance), _compiled(step, advance))
-
-
-def _compiled(kernel: Function, advance: Callable[..., Any]) -> Function:
-    # numba names cache files and symbols after the kernel, and notices edits to this file only.
-    sources = Path(inspect.getfile(advance)).read_bytes() + Path(task.__file__).read_bytes()
-    digest = hashlib.sha256(sources).hexdigest()[:12]
-    kernel.__qualname__ = f"{kernel.__name__}{advance.__name__}_{digest}"
-    return compiled(kernel, **_OPTIONS)
+    helpers = advance, task.uniform
+    return Kernels(compiled(begin, helpers, **_OPTIONS), compiled(step, helpers, **_OPTIONS))

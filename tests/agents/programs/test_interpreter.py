@@ -10,7 +10,7 @@ from oppg.agents.programs.replay import Replay
 from oppg.agents.programs.translation import RULES
 
 aten = torch.ops.aten
-UNARY = "neg", "reciprocal", "abs", "sqrt", "exp", "log", "tanh", "relu", "clone"
+UNARY = "neg", "reciprocal", "abs", "sqrt", "exp", "log", "tanh", "relu", "sigmoid", "clone"
 BINARY = "add", "sub", "mul", "div", "maximum", "minimum", "eq", "ne", "lt", "le", "gt", "ge"
 
 
@@ -20,7 +20,10 @@ def places(x):
 
 CASES = {
     **{name: lambda x, _, name=name: getattr(aten, name)(x) for name in UNARY},
-    **{name: getattr(aten, name) for name in (*BINARY, "logical_and", "tanh_backward")},
+    **{
+        name: getattr(aten, name)
+        for name in (*BINARY, "logical_and", "tanh_backward", "sigmoid_backward")
+    },
     "rsub": lambda x, _: 2 - x,
     "scaled": lambda x, y: x.add(y, alpha=2).sub_(y, alpha=3),
     "broadcast": lambda x, y: x * y[:1] + y[:, :1],
@@ -34,6 +37,11 @@ CASES = {
     "_to_copy": lambda x, _: (x.clamp(-9, 9) / 2).masked_fill(x != x, 0).long().float().bool(),
     "new_zeros": lambda x, _: x.new_zeros(x.shape).add_(x),
     "cat": lambda x, y: torch.cat([x, y[:, :1]], 1),
+    "stack": lambda x, y: torch.stack([x, y], -1),
+    "bitwise_not": lambda x, y: ~(x > y),
+    "logsumexp": lambda x, y: x.logsumexp(1) + y.abs().log().logsumexp(1),
+    "_softmax": lambda x, _: x.softmax(1),
+    "mv": lambda x, y: x @ y[0],
     "sum": lambda x, _: x.sum(0) + x[None].sum(1, keepdim=True) + x.sum(1, keepdim=True) + x.sum(),
     "amax": lambda x, _: x.amax(0) + x.amax(1, keepdim=True),
     "mean": lambda x, _: x.mean(-1) + x.mean(),
@@ -84,6 +92,27 @@ def test_tanh_is_right_to_rounding_and_within_its_bounds():
     replay_of(lambda: found.copy_(x.tanh()))(1)
     torch.testing.assert_close(found.double(), x.double().tanh(), rtol=5e-7, atol=0)
     assert found.abs().max() <= 1
+
+
+def test_exp_is_right_to_rounding_from_zero_to_infinity():
+    x = torch.cat([torch.linspace(-120, 120, 100_001), torch.tensor([-1e9, -math.inf, 1e9])])
+    found = torch.empty_like(x)
+    replay_of(lambda: found.copy_(x.exp()))(1)
+    torch.testing.assert_close(found, x.double().exp().float(), rtol=2e-7, atol=2e-45)
+
+
+def test_a_result_keeps_its_room_while_a_view_of_it_is_needed():
+    x, rows, found = torch.ones(4), torch.tensor([3.0, 0.0]), torch.zeros(2)
+
+    def function():
+        kept, places = (x * 2)[2:], rows.long()
+        picked = (x * 3 + 1)[places]  # left to torch
+        found.copy_(kept + picked + (x * 1e9 * 0 - 1e9).sum() * 0)
+
+    replay = replay_of(function)
+    x[:] = torch.arange(4)
+    replay(2)
+    assert found.tolist() == [4 + 10, 6 + 1]
 
 
 def test_what_float32_would_round_is_left_to_torch():

@@ -47,7 +47,7 @@ def test_compiled_code_matches_a_plain_run(train, tmp_path, monkeypatch, caplog)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     settings = {"network": {"activation": "tanh"}, **TWO_UPDATES}
     compiled = train("CartPole-v1", "alpha", compile=True, **settings)
-    assert len(list(tmp_path.glob("oppg/*/*.so"))) == 4  # acting, estimating and the two updates
+    assert len(list(tmp_path.glob("oppg/*/*.so"))) == 2  # the policy's step and the critic's
     assert_same_policy(train("CartPole-v1", "alpha", compile=False, **settings), compiled)
     monkeypatch.setattr(native, "_compile", None)  # a second run only loads
     assert_same_policy(
