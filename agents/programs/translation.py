@@ -171,12 +171,16 @@ def _scatter_add(w: _Writer, x: Tensor, dim: int, index: Tensor, added: Tensor) 
     w.indexed(Code.ADD_AT, added, dim, index)
 
 
+def _addmm(w: _Writer, bias: Tensor, x: Tensor, y: Tensor) -> None:
+    if w.out.numel() > CHUNK or w.out.dtype != torch.float32:
+        w.instructions.append(product("addmm", w.out, bias, x, y))
+    else:  # torch takes longer to lay out so small a bias than to multiply
+        w.instructions.append(product("mm", w.out, x, y))
+        w(Code.ADD, w.out, bias)
+
+
 def _direct(code: Code) -> Callable[..., Any]:
     return lambda w, *values: w(code, *values)
-
-
-def _product(name: str) -> Callable[..., Any]:
-    return lambda w, *factors: w.instructions.append(product(name, w.out, *factors))
 
 
 # By torch's name. Each takes a writer, and then the operation's own arguments.
@@ -235,5 +239,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "gather": lambda w, x, dim, index: w.indexed(Code.TAKE, x, dim, index),
     "scatter_add": _scatter_add,
     "mv": lambda w, x, y: w.instructions.append(product("mm", w.out[:, None], x, y[:, None])),
-    **{name: _product(name) for name in ("mm", "bmm", "addmm")},
+    "mm": lambda w, x, y: w.instructions.append(product("mm", w.out, x, y)),
+    "bmm": lambda w, x, y: w.instructions.append(product("bmm", w.out, x, y)),
+    "addmm": _addmm,
 }

@@ -3,6 +3,7 @@
 Once a policy has learnt, its episodes are so short that layouts cost more than all the steps.
 """
 
+import ctypes
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,8 @@ from minigrid.core.world_object import Wall
 from minigrid.minigrid_env import MiniGridEnv
 
 PLAIN_WALL = Wall()  # walls never change, so one can stand in many cells
+# With no argument types, ctypes converts nothing; and this kind of function keeps the GIL.
+_next_uint32 = ctypes.cast(np.random.PCG64(0).ctypes.next_uint32, ctypes.PYFUNCTYPE(ctypes.c_uint32))
 
 
 class _QuickGrid(Grid):
@@ -37,7 +40,7 @@ class _QuickHelpers(MiniGridEnv):
     """Comes between a task and MiniGridEnv in a class that has both as its bases."""
 
     np_random: np.random.Generator
-    bits: Any  # NumPy's C interface to `np_random`
+    bits: ctypes.c_void_p  # the state of `np_random`
 
     @property
     def grid(self) -> Grid:
@@ -51,10 +54,10 @@ class _QuickHelpers(MiniGridEnv):
     def _rand_int(self, low: int, high: int) -> int:
         """`Generator.integers`, draw for draw: Lemire's method on 32 bits."""
         span = high - low
-        if span < 2:
-            return int(self.np_random.integers(low, high))
+        if span < 2:  # NumPy draws nothing for one choice, and refuses none
+            return low if span == 1 else int(self.np_random.integers(low, high))
         while True:
-            scaled: int = self.bits.next_uint32(self.bits.state) * span
+            scaled: int = _next_uint32(self.bits) * span
             if scaled & 0xFFFFFFFF >= 0x100000000 % span:
                 return low + (scaled >> 32)
 
@@ -87,7 +90,7 @@ def layout_maker(env: Any) -> Callable[[np.random.Generator], None]:
     env.__class__ = type(type(env).__name__, (type(env), _QuickHelpers), {})
 
     def lay_out(generator: np.random.Generator) -> None:
-        env.np_random, env.bits = generator, generator.bit_generator.ctypes
+        env.np_random, env.bits = generator, generator.bit_generator.ctypes.state
         env.agent_pos, env.agent_dir = (-1, -1), -1
         env._gen_grid(env.width, env.height)
 
