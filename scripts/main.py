@@ -26,7 +26,8 @@ COMMANDS = {
 
 def launch() -> int:
     """As a process of its own. Most of what the collector would scan is libraries, for good."""
-    gc.set_threshold(100_000)
+    gc.set_threshold(700_000)  # the first collection waits until they are imported
+    gc.callbacks.append(lambda *_: gc.set_threshold(100_000))
     status = main()
     gc.freeze()
     return status

@@ -49,8 +49,8 @@ def _at(context: Any, address: Any, dtype: Any) -> Any:
 
 def _copy_bytes(context: Any, target: Any, source: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        ends = (builder.inttoptr(end, ir.IntType(8).as_pointer()) for end in given[:2])
-        numba.core.cgutils.raw_memcpy(builder, *ends, given[2], 1)
+        to, start = (builder.inttoptr(end, ir.IntType(8).as_pointer()) for end in given[:2])
+        numba.core.cgutils.raw_memcpy(builder, to, start, given[2], 1)
 
     return numba.void(target, source, count), generate
 

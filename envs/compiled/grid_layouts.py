@@ -15,7 +15,9 @@ from minigrid.minigrid_env import MiniGridEnv
 
 PLAIN_WALL = Wall()  # walls never change, so one can stand in many cells
 # With no argument types, ctypes converts nothing; and this kind of function keeps the GIL.
-_next_uint32 = ctypes.cast(np.random.PCG64(0).ctypes.next_uint32, ctypes.PYFUNCTYPE(ctypes.c_uint32))
+_next_uint32 = ctypes.cast(
+    np.random.PCG64(0).ctypes.next_uint32, ctypes.PYFUNCTYPE(ctypes.c_uint32)
+)
 
 
 class _QuickGrid(Grid):

@@ -56,6 +56,7 @@ CASES = {
     "scatter_add": lambda x, y: x.scatter_add(1, places(y), x),
     "mm": lambda x, y: x[:16] @ y[:3].t(),
     "bmm": lambda x, y: torch.bmm(x[None, :16], y[None, :3].mT),
+    "wide addmm": lambda x, y: torch.addmm(y[0], x[:, :2], y[:2]),
     "addmm": lambda x, y: torch.addmm(y[:3, 0], x[:16], y[:3].t()),
 }
 
