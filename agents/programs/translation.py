@@ -172,7 +172,7 @@ def _scatter_add(w: _Writer, x: Tensor, dim: int, index: Tensor, added: Tensor) 
 
 
 def _addmm(w: _Writer, bias: Tensor, x: Tensor, y: Tensor) -> None:
-    if w.out.numel() > CHUNK or w.out.dtype != torch.float32:
+    if w.out.numel() > 4096 or w.out.dtype != torch.float32:
         w.instructions.append(product("addmm", w.out, bias, x, y))
     else:  # torch takes longer to lay out so small a bias than to multiply
         w.instructions.append(product("mm", w.out, x, y))

@@ -3,7 +3,6 @@
 Once a policy has learnt, its episodes are so short that layouts cost more than all the steps.
 """
 
-import ctypes
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,11 +12,10 @@ from minigrid.core.grid import Grid
 from minigrid.core.world_object import Wall
 from minigrid.minigrid_env import MiniGridEnv
 
+from oppg.envs.compiled.draws import Draws
+from oppg.envs.compiled.task import Array
+
 PLAIN_WALL = Wall()  # walls never change, so one can stand in many cells
-# With no argument types, ctypes converts nothing; and this kind of function keeps the GIL.
-_next_uint32 = ctypes.cast(
-    np.random.PCG64(0).ctypes.next_uint32, ctypes.PYFUNCTYPE(ctypes.c_uint32)
-)
 
 
 class _QuickGrid(Grid):
@@ -41,8 +39,11 @@ class _QuickGrid(Grid):
 class _QuickHelpers(MiniGridEnv):
     """Comes between a task and MiniGridEnv in a class that has both as its bases."""
 
-    np_random: np.random.Generator
-    bits: ctypes.c_void_p  # the state of `np_random`
+    draws: Draws
+
+    @property  # type: ignore[misc]
+    def np_random(self) -> np.random.Generator:
+        return self.draws.generator
 
     @property
     def grid(self) -> Grid:
@@ -54,14 +55,10 @@ class _QuickHelpers(MiniGridEnv):
         self._grid = grid
 
     def _rand_int(self, low: int, high: int) -> int:
-        """`Generator.integers`, draw for draw: Lemire's method on 32 bits."""
         span = high - low
         if span < 2:  # NumPy draws nothing for one choice, and refuses none
             return low if span == 1 else int(self.np_random.integers(low, high))
-        while True:
-            scaled: int = _next_uint32(self.bits) * span
-            if scaled & 0xFFFFFFFF >= 0x100000000 % span:
-                return low + (scaled >> 32)
+        return low + self.draws.below(span)
 
     def place_obj(
         self,
@@ -77,23 +74,27 @@ class _QuickHelpers(MiniGridEnv):
         width, height = size or (grid.width, grid.height)
         right, lower = min(left + width, grid.width), min(upper + height, grid.height)
         while max_tries >= 0:
-            max_tries -= 1
+            max_tries, before = max_tries - 1, self.draws.place
             x, y = place = draw(left, right), draw(upper, lower)
             free = grid.grid[y * grid.width + x] is None and place != agent
             if free and not (reject_fn and reject_fn(self, place)):
                 if obj is not None:
                     self.put_obj(obj, x, y)
                 return place
+            self.draws.go_back(before)
         raise RecursionError("MiniGrid's generator found no free cell for an object.")
 
 
-def layout_maker(env: Any) -> Callable[[np.random.Generator], None]:
-    """Takes over `env`. A call leaves in it the grid, agent and mission that `reset` would."""
+def layout_maker(
+    env: Any, read: Callable[[Array], None]
+) -> Callable[[Array, np.random.Generator], None]:
+    """Takes over `env`. `read` finds in it the grid, agent and mission that `reset` would leave."""
     env.__class__ = type(type(env).__name__, (type(env), _QuickHelpers), {})
 
-    def lay_out(generator: np.random.Generator) -> None:
-        env.np_random, env.bits = generator, generator.bit_generator.ctypes.state
+    def lay_out(state: Array) -> None:
         env.agent_pos, env.agent_dir = (-1, -1), -1
         env._gen_grid(env.width, env.height)
+        read(state)
 
-    return lay_out
+    env.draws = draws = Draws(lay_out)
+    return draws.fill

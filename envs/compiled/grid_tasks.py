@@ -89,10 +89,8 @@ def grid_task(env: Any, layout: ObservationLayout) -> Task | None:
         mission_at=starts.get("mission", 0),
     )
     tokens_at = grid.CELLS + settings.width * settings.height
-    lay_out = layout_maker(env)
 
-    def draw_spare(spare: Array, generator: np.random.Generator) -> None:
-        lay_out(generator)
+    def read(spare: Array) -> None:
         empty, wall = grid.EMPTY, grid.GREY_WALL
         cells = [
             empty if thing is None else wall if thing is PLAIN_WALL else _cell(thing)
@@ -103,4 +101,4 @@ def grid_task(env: Any, layout: ObservationLayout) -> Task | None:
             spare[tokens_at:] = mission.flatten({"mission": env.mission})
 
     state = np.zeros(tokens_at + settings.mission_size, np.int32)
-    return Task(grid.DYNAMICS, settings, state, draw_spare, limit=settings.max_steps)
+    return Task(grid.DYNAMICS, settings, state, layout_maker(env, read), limit=settings.max_steps)

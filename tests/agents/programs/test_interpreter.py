@@ -106,9 +106,9 @@ def test_a_result_keeps_its_room_while_a_view_of_it_is_needed():
     x, rows, found = torch.ones(4), torch.tensor([3.0, 0.0]), torch.zeros(2)
 
     def function():
-        kept, places = (x * 2)[2:], rows.long()
-        picked = (x * 3 + 1)[places]  # left to torch
-        found.copy_(kept + picked + (x * 1e9 * 0 - 1e9).sum() * 0)
+        doubled = x * 2
+        picked = (doubled * 1.5 + 1)[rows.long()]  # left to torch
+        found.copy_(doubled[2:] + picked)
 
     replay = replay_of(function)
     x[:] = torch.arange(4)

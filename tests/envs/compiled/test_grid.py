@@ -1,10 +1,14 @@
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
 
+from oppg.envs.compiled import draws
 from oppg.envs.compiled.grid_layouts import layout_maker
+from oppg.envs.compiled.grid_tasks import grid_task
 from oppg.envs.making import EnvSpec, make_env
+from oppg.envs.spaces import layouts
 from tests.envs.compiled.differential import compare
 from tests.envs.compiled.explorer import Explorer
 
@@ -90,7 +94,37 @@ def test_starting_on_the_goal_is_no_win():
 def test_quick_integers_are_numpys(span):
     env = make_env(EnvSpec("MiniGrid-Empty-5x5-v0"))
     ours, theirs = np.random.default_rng(1), np.random.default_rng(1)
-    layout_maker(env)(ours)
-    for low in range(-50, 50):
-        assert env._rand_int(low, low + span) == theirs.integers(low, low + span)
+    lows, found = range(-50, 50), np.zeros(100, np.int64)
+
+    def draw(numbers):
+        numbers[:] = [env._rand_int(low, low + span) for low in lows]
+
+    layout_maker(env, draw)(found, ours)
+    assert found.tolist() == [theirs.integers(low, low + span) for low in lows]
     assert ours.bit_generator.state == theirs.bit_generator.state
+
+
+@pytest.mark.parametrize(
+    ("name", "is_small"),
+    [
+        ("DoorKey-5x5-v0", True),
+        ("MemoryS7-v0", True),
+        ("Empty-Random-6x6-v0", True),
+        ("RedBlueDoors-6x6-v0", False),  # fills the room
+        ("KeyCorridorS3R1-v0", False),
+        ("SimpleCrossingS9N1-v0", False),  # draws in other ways
+    ],
+)
+def test_remembered_layouts_are_those_that_the_generator_makes(name, is_small, monkeypatch):
+    found = []
+    for room in 0, 100_000:
+        monkeypatch.setattr(draws, "MOST_BYTES", room)
+        env, generator = make_env(EnvSpec(f"MiniGrid-{name}")), np.random.default_rng(0)
+        task = grid_task(env, layouts(env, False)[0])
+        states = np.tile(task.state, (400, 1))
+        with mock.patch.object(env, "_gen_grid", wraps=env._gen_grid) as generate:
+            for state in states:
+                task.draw_spare(state, generator)
+        found.append((states.tolist(), generator.random()))
+    assert found[0] == found[1]
+    assert (generate.call_count < len(states) / 2) == is_small
