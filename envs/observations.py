@@ -38,6 +38,7 @@ class ObservationPart:
     counts: tuple[int, ...] = ()
     starts: tuple[int, ...] = ()  # the environment's value for each category 0, unless all are 0
     channels_last: bool = False  # in the environment's own image
+    shows_agent: bool = False  # of a grid that is seen from above
 
     @property
     def size(self) -> int:

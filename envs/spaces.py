@@ -153,7 +153,8 @@ def _observation_part(path: Path, space: Space, env: Env | None) -> ObservationP
         return ObservationPart(path, "categories", shape, counts, starts if any(starts) else ())
     if isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(shape) == 3:
         if env is not None and shape in _grid_shapes(env):
-            return ObservationPart(path, "grid", shape)
+            whole = any(_is_a(layer, "FullyObsWrapper") for layer in layers(env))
+            return ObservationPart(path, "grid", shape, shows_agent=whole)
         first, middle, last = shape
         channels_last = first == middle or (middle != last and last <= first)
         image = (last, first, middle) if channels_last else shape

@@ -56,6 +56,8 @@ class Truth:
         self._optimum = self._task.optimal_return()
         self._inputs = Inputs(torch.from_numpy(model.views[0]).to(learner.population.device))
         self._previous: list[Solution] = []
+        learns_another = learner.agent.teacher or learner.collector.bonus
+        self._critic_learns_v = learner.critic.learns_value and not learns_another
 
     def __call__(self, iteration: Iteration) -> None:
         steps, stride = self._learner.steps, self._learner.settings.rollout_steps
@@ -68,7 +70,7 @@ class Truth:
             metrics = iteration.metrics[seed]
             metrics["truth/return"] = expected_return
             metrics["truth/gap_to_optimum"] = self._optimum - expected_return
-            if self._learner.critic.learns_value and not self._learner.agent.teacher:
+            if self._critic_learns_v:
                 squares = (critic.numpy() - v) ** 2
                 metrics["truth/critic_error"] = float(np.sqrt(d @ squares / d.sum()))
             if self._previous:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from oppg.agents.networks.grids import GridEncoder
 from oppg.agents.networks.layers import joined, one_hots
 from oppg.agents.networks.moments import RunningMoments
 from oppg.envs.observations import (
-    GRID_CODES,
     MISSION_VOCABULARY,
     ObservationLayout,
     ObservationPart,
@@ -37,7 +37,14 @@ class Encoder(nn.Module):
         if self.custom is not None:
             features: Tensor = self.custom(dict(zip(map(_name, self._chosen), pieces, strict=True)))
             return features
-        return joined([encode(piece) for encode, piece in zip(self.parts, pieces, strict=True)])
+        missions = [
+            x for part, x in zip(self._chosen, pieces, strict=True) if part.kind == "mission"
+        ]
+        found: list[Tensor] = []
+        for encode, piece in zip(self.parts, pieces, strict=True):
+            is_grid = isinstance(encode, GridEncoder)
+            found += encode(piece, *missions[:1]) if is_grid else [encode(piece)]
+        return joined(found)
 
     def observe(self, observations: Tensor, valid: Tensor | None = None) -> None:
         """Updates the normalisers."""
@@ -78,33 +85,19 @@ class _Categories(nn.Module):
         return one_hots(indices.flatten(1), self._counts)
 
 
-class _Grid(nn.Module):
-    """A cell's type, colour and state are names, not amounts, so each is one-hot."""
-
-    _strides: Tensor
-    _table: Tensor
-
-    def __init__(self, part: ObservationPart) -> None:
-        super().__init__()
-        _, colours, states = GRID_CODES
-        strides = torch.tensor([colours * states, states, 1.0])
-        every_cell = torch.cartesian_prod(*map(torch.arange, GRID_CODES))
-        self.register_buffer("_strides", strides, persistent=False)
-        self.register_buffer("_table", one_hots(every_cell, GRID_CODES), persistent=False)
-
-    def forward(self, cells: Tensor) -> Tensor:
-        # Looking rows up is several times as fast as comparing each code with each value.
-        rows = (cells.flatten(0, -2) @ self._strides).long()
-        return self._table.index_select(0, rows).view(cells.shape[0], -1)
-
-
 class _Mission(nn.Module):
-    """The mean of its words' vectors, each scaled by its place so that order counts."""
+    """The mean of its words' vectors, each scaled by its place so that order counts.
+
+    They are random and stay so: a gradient here would have to pass through all the grid's inputs.
+    """
+
+    words: Tensor
+    places: Tensor
 
     def __init__(self, part: ObservationPart, size: int = 32) -> None:
         super().__init__()
-        self.words = nn.Parameter(torch.randn(MISSION_VOCABULARY, size))
-        self.places = nn.Parameter(1 + torch.randn(part.size, size) / 2)
+        self.register_buffer("words", torch.randn(MISSION_VOCABULARY, size))
+        self.register_buffer("places", 1 + torch.randn(part.size, size) / 2)
 
     def forward(self, tokens: Tensor) -> Tensor:
         present = (tokens > 0).float().unsqueeze(-1)
@@ -134,7 +127,7 @@ class _Image(nn.Module):
 _KINDS: dict[str, Callable[[ObservationPart], nn.Module]] = {
     "numbers": _Numbers,
     "categories": _Categories,
-    "grid": _Grid,
+    "grid": GridEncoder,
     "mission": _Mission,
     "image": _Image,
 }

@@ -56,12 +56,12 @@ class Policy(nn.Module):
         return self.distribution(self.outputs(inputs))
 
     def outputs(self, inputs: Inputs) -> Tensor:
-        return self._outputs(self.trunk(inputs), inputs)
+        return self.outputs_from(self.trunk(inputs), inputs)
 
     def act(self, inputs: Inputs, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The actions, the outputs that they were drawn from, and the memory after this step."""
         features = self.trunk(inputs)
-        outputs = self._outputs(features, inputs)
+        outputs = self.outputs_from(features, inputs)
         actions = self.distribution(outputs).sample(noise.unsqueeze(-2)).squeeze(-2)
         return actions, outputs, self.trunk.memory_in(features)
 
@@ -93,7 +93,7 @@ class Policy(nn.Module):
             noise[..., self._choices :] = rng.standard_normal((*shape, self._numbers), np.float32)
         return noise
 
-    def _outputs(self, features: Tensor, inputs: Inputs) -> Tensor:
+    def outputs_from(self, features: Tensor, inputs: Inputs) -> Tensor:
         outputs: Tensor = self.head(features)
         if self._masked:
             forbidden = inputs.observations[..., -self._choices :] == 0

@@ -18,6 +18,7 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
+from oppg.agents.runs.settings import TrainingSettings
 from oppg.agents.runs.storage import FORMAT_VERSION, check_version, write_atomically
 from oppg.errors import UsageError
 
@@ -94,9 +95,12 @@ class RunFolder:
             if any(not name.startswith(".") for name in names):
                 raise UsageError(f"{self.path} is not empty and is not a run. Choose another out.")
             return
+        # A setting that is newer than the run was then as its default is now.
+        defaults = flattened(TrainingSettings().model_dump(mode="json", include=set(config)))
+        stored = defaults | flattened(self.config())
         changes = [
             f"{key} is {old}, not {new}"
-            for key, (old, new) in differences(self.config(), config).items()
+            for key, (old, new) in differences(stored, config).items()
             if not any(key == free or key.startswith(f"{free}.") for free in may_change)
         ]
         if changes:

@@ -16,6 +16,7 @@ from oppg.agents.networks.policy import Policy
 from oppg.agents.networks.trunk import Inputs
 from oppg.agents.operators.records import Record
 from oppg.agents.programs.program import Program, Runtime
+from oppg.agents.sampled.bonus import EpisodicBonus
 from oppg.agents.sampled.episodes import Episodes, EpisodeTally
 from oppg.agents.sampled.parts import Shared
 from oppg.envs.batch import EnvBatch
@@ -53,6 +54,7 @@ class Collector:
         self._generators = generators
         count = len(envs.observations)
         self.tally = EpisodeTally(count)
+        self.bonus: EpisodicBonus | None = None
 
         # What the acting program reads and writes.
         self.memory = np.zeros((count, policy.trunk.memory_size), np.float32)
@@ -83,13 +85,18 @@ class Collector:
     @classmethod
     def for_training(cls, shared: Shared, envs: EnvBatch) -> Self:
         actor, length = shared.agent.teacher or shared.agent.policy, shared.settings.rollout.length
-        return cls(shared.runtime, actor, envs, length, shared.generators)
+        self = cls(shared.runtime, actor, envs, length, shared.generators)
+        if weight := shared.settings.bonus.weight:
+            dial, seeds = shared.dials.make("bonus.weight", weight), len(shared.generators)
+            self.bonus = EpisodicBonus(dial, envs.observation_layout, seeds, len(envs.observations))
+        return self
 
     def state(self) -> dict[str, Tensor]:
         """Views of the numbers that a checkpoint must hold, with S in front."""
         tally = self.tally
         arrays = ("earned", tally.earned), ("age", tally.age), ("policy_memory", self.memory)
-        return {f"episodes/{name}": self._by_seed(array) for name, array in arrays}
+        state = {f"episodes/{name}": self._by_seed(array) for name, array in arrays}
+        return state | (self.bonus.state() if self.bonus else {})
 
     def reset(self, seeds: Sequence[int]) -> None:
         self.envs.reset(seeds)
@@ -121,7 +128,11 @@ class Collector:
                 np.logical_or(outcomes.terminated[step], outcomes.truncated[step], out=self._starts)
         ended = outcomes.terminated | outcomes.truncated
         episodes, ages[:] = self.tally.add(outcomes.rewards, ended)
-        return episodes if restarting is None else episodes.where(self._valid[ended])
+        if restarting is not None:
+            episodes = episodes.where(self._valid[ended])
+        if self.bonus:  # after the tally, so that no reported return holds it
+            outcomes.rewards[:] += self.bonus.earned(outcomes.next_observations, ages)
+        return episodes
 
     @torch.no_grad()
     def _act_once(self) -> None:

@@ -38,6 +38,7 @@ class Batch(Record):
     judged: Tensor  # [B, K, A]: the action taken, or those that a Q critic is asked about
     log_mass: Tensor  # [B, K]
     valid: Tensor | None = None  # [B], where some rows are no transitions
+    features: Tensor | None = None  # where the critic shares the policy's trunk, what that gave
 
     @property
     def returns(self) -> Tensor:
@@ -131,7 +132,7 @@ def _judged_actions(
 
 
 def critic_loss(critic: Critic, batch: Batch) -> Tensor:
-    features = critic.trunk(batch.critic_inputs)
+    features = critic.trunk(batch.critic_inputs) if batch.features is None else batch.features
     squares = critic.squared(critic.value(features) - batch.returns)
     if critic.advantages is None:
         return mean_of(squares, batch.valid)

@@ -142,12 +142,16 @@ class PolicyLearner:
         self, batch: Batch, improved: ImprovedPolicy, stand_in: ProjectionLoss | None = None
     ) -> tuple[Tensor, Tensor]:
         """For one seed: the loss, and the KL moved."""
-        fitted = self._agent.policy(batch.policy_inputs)
+        policy, inputs = self._agent.policy, batch.policy_inputs
+        features = policy.trunk(inputs)
+        fitted = policy.distribution(policy.outputs_from(features, inputs))
+        if policy.trunk is self._agent.critic.trunk:
+            batch = batch.replace(features=features)
         losses = improved.projected(stand_in or self._agent.projection, fitted).loss
         if self._has_bonus:
             losses = losses - self._entropy * batch.state_weight * fitted.entropy()
-        if any(self._agent.policy.action_layout.bounded):
-            losses = losses + self._overshoot * self._agent.policy.overshoot(fitted)
+        if any(policy.action_layout.bounded):
+            losses = losses + self._overshoot * policy.overshoot(fitted)
         loss = losses.mean()
         if self._critic_loss is not None:
             loss = loss + self._critic_loss(batch)

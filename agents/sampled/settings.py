@@ -46,6 +46,12 @@ class AdvantageSettings(Settings):
     floor: float | None = Field(None, description="a fixed floor instead, below every Q")
 
 
+class BonusSettings(Settings):
+    weight: NonNegative = Field(
+        0.0, description="the reward for an observation that is new in its episode"
+    )
+
+
 class UpdateSettings(Settings):
     epochs: Count = 8
     minibatches: Count = 2
@@ -75,6 +81,7 @@ class LearningSettings(Settings):
     rollout: RolloutSettings = Field(default_factory=RolloutSettings)
     replay: ReplaySettings = Field(default_factory=ReplaySettings)
     advantage: AdvantageSettings = Field(default_factory=AdvantageSettings)
+    bonus: BonusSettings = Field(default_factory=BonusSettings)
     update: UpdateSettings = Field(default_factory=UpdateSettings)
     critic: CriticSettings = Field(default_factory=CriticSettings)
     network: Architecture = Field(default_factory=Architecture)

@@ -1,6 +1,12 @@
 # @package _global_
-# Defaults where the observation holds MiniGrid's codes. Rewards there are sparse.
+# Defaults where the observation holds MiniGrid's codes. Rewards there are sparse, and at most 1.
+rollout:
+  num_envs: 32
 advantage:
   least_scale: 0.3
+bonus:
+  weight: 0.005
 update:
+  epochs: 4
+  minibatches: 4
   entropy: 0.03

@@ -20,6 +20,7 @@ from oppg.agents.exact.policies import TablePolicy
 from oppg.agents.exact.task import Task
 from oppg.agents.operators import Categorical, Evaluation, Projection
 from oppg.agents.sampled.learner import Method
+from oppg.agents.sampled.settings import BonusSettings
 from oppg.agents.solvers.shapes import check_shapes
 from oppg.envs.finite.finding import finite_model
 from oppg.envs.finite.model import FiniteModel, Floats
@@ -34,7 +35,10 @@ class Subject:
     def __init__(self, problem: Problem, method: Method, settings: ValidationSettings) -> None:
         _refuse_other_estimators(method, settings)
         self.problem, self.method = problem, method
-        self.settings = settings.model_copy(update={"gamma": problem.gamma})
+        self.settings = settings.model_copy(
+            # The truth is that of the environment's own rewards.
+            update={"gamma": problem.gamma, "bonus": BonusSettings()}
+        )
         # No critic sees the clock, so none could be exact where rewards depend on it.
         model = replace(finite_model(problem.env), reward_scale=None)
         if model.states * model.actions > _MOST_PAIRS:

@@ -8,7 +8,7 @@ from oppg.agents.networks.layers import GatedMemory
 from oppg.agents.networks.moments import RunningMoments
 from oppg.agents.networks.policy import Policy
 from oppg.envs.actions import ActionLayout
-from oppg.envs.observations import GRID_CODES, ObservationLayout, ObservationPart
+from oppg.envs.observations import ObservationLayout, ObservationPart
 
 
 def test_moments_are_those_of_all_valid_rows():
@@ -44,18 +44,14 @@ def test_memory_is_torchs_gru_restarted_at_each_episode():
         torch.testing.assert_close(found[:, step], memory)
 
 
-def test_grid_codes_are_one_hot_and_flatten_takes_only_the_image():
+def test_flatten_takes_only_the_image():
     parts = (
         ObservationPart(("image",), "grid", (2, 2, 3)),
         ObservationPart(("d",), "categories", (), (4,)),
     )
-    layout = ObservationLayout(parts, "uint8")
-    cells = torch.stack([torch.randint(count, (6, 4)) for count in GRID_CODES], -1)
-    observations = torch.cat([cells.flatten(1), torch.full((6, 1), 3)], 1).to(torch.uint8)
-    hot = [torch.eye(count)[cells[..., place]] for place, count in enumerate(GRID_CODES)]
-    expected = torch.cat([torch.cat(hot, -1).flatten(1), torch.eye(4)[[3] * 6]], 1)
-    assert torch.equal(Encoder(layout, "auto")(observations), expected)
-    assert torch.equal(Encoder(layout, "flatten")(observations), cells.flatten(1).float())
+    observations = torch.randint(4, (6, 13), dtype=torch.uint8)
+    found = Encoder(ObservationLayout(parts, "uint8"), "flatten")(observations)
+    assert torch.equal(found, observations[:, :12].float())
 
 
 def test_noise_draws_from_the_distribution():

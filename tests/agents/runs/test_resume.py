@@ -72,6 +72,7 @@ def broken_and_resumed(train, out, env, agent="alpha", between=lambda: None, **s
         ("Pendulum-v1", "mpo", {"schedule": {"update.learning_rate": 0, "target.beta": 5}}),
         ("MiniGrid-Fetch-5x5-N2-v0", "ppo", {"network": {"memory": 8, "hidden": [8]}}),
         ({"id": "MiniGrid-DoorKey-5x5-v0", "backend": "gymnasium"}, "alpha", {}),
+        ("MountainCar-v0", "alpha", {"bonus": {"weight": 1}, "schedule": {"bonus.weight": 0}}),
         (Aim, "alpha", {"schedule": {"target.alpha": 1}, "update": {"joint": True}}),
         ("CartPole-v1", "epps", {"schedule": {"target.eta": 2, "target.order": 2}}),
         (Aim, "mpo", {"formulation": "trajectory"}),
