@@ -42,9 +42,12 @@ def settled(schema: type[PairConfig], request: Request) -> Settled:
 
 
 def _kind_of(spaces: Spaces) -> str:
-    if any(part.kind == "grid" for part in spaces.observations.parts):
+    seen = {part.kind for part in spaces.observations.parts} - {"mask"}
+    if "grid" in seen:
         return "grid"
-    return "continuous" if spaces.actions.bounded else "plain"
+    if spaces.actions.bounded:
+        return "continuous"
+    return "numbers" if seen == {"numbers"} else "plain"
 
 
 def _fitted(schema: type[Schema], request: Request, defaults: Mapping[str, Any]) -> dict[str, Any]:

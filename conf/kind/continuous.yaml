@@ -1,4 +1,4 @@
 # @package _global_
 # Defaults where the actions hold numbers.
-update:
-  entropy: 0.01
+network:
+  activation: tanh
