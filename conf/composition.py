@@ -52,7 +52,7 @@ class Composer:
         for folder in reversed(folders):
             search_path.prepend("user", UserFiles.address(folder), anchor="main")
         self.loader = ConfigLoaderImpl(search_path)
-        kinds = ("grid", "continuous") if issubclass(schema, LearningSettings) else ()
+        kinds = ("grid", "continuous", "numbers") if issubclass(schema, LearningSettings) else ()
         self._kinds = {kind: self._read_kind(kind) for kind in kinds}
         replaced = {key.removeprefix("schedule.") for keys in self._kinds.values() for key in keys}
         defaults: dict[str, Any] = {}

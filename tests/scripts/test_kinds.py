@@ -15,6 +15,7 @@ GRID, PENDULUM = "env.id=MiniGrid-Empty-5x5-v0", "env.id=Pendulum-v1"
 BRIEF = ["total_steps=1", "evaluation.episodes=0", "compile=false"]
 KINDS = {
     "grid": {"gamma": 0.5, "update": {"entropy": 0.3}},
+    "numbers": {"gamma": 0.6},
     "continuous": {
         "gamma": 0.7,
         "rollout": {"num_envs": 3, "length": 8},
@@ -52,7 +53,8 @@ def shown(capsys):
     [
         (GRID, 0.5),
         (PENDULUM, 0.7),
-        ("env.id=CartPole-v1", 0.99),
+        ("env.id=CartPole-v1", 0.6),
+        ("env.id=FrozenLake-v1", 0.99),
         (f"{GRID} env.wrappers=[minigrid.wrappers.RGBImgObsWrapper]", 0.99),
         (f"{GRID} gamma=0.99", 0.99),
         (f"{GRID} +preset=plain_gamma", 0.99),
@@ -112,7 +114,7 @@ def test_each_job_of_a_sweep_gets_its_own():
     ids = "env.id=Pendulum-v1,CartPole-v1"
     assert main(["train", "-m", "-cd", "mine", ids, "env.backend=gymnasium", *BRIEF, "out=s"]) == 0
     assert [RunFolder(job).config()["gamma"] for job in sorted(Path("s").glob("env*"))] == [
-        0.99,
+        0.6,
         0.7,
     ]
 
