@@ -42,6 +42,12 @@ def _sum_of_rows(
     return total if keep else total.squeeze(-2)
 
 
+def _power(x: Tensor, power: float) -> Tensor | None:
+    if not x.is_floating_point():  # the result may be of another type
+        return None
+    return x * x if power == 2 else x.clone() if power == 1 else None
+
+
 # What is recorded in an operation's place, unless it gives None.
 _REWRITES: dict[Any, Callable[..., Tensor | None]] = {
     aten.lift_fresh.default: torch.clone,  # a literal: every repeat starts from its first value
@@ -49,9 +55,7 @@ _REWRITES: dict[Any, Callable[..., Tensor | None]] = {
     aten.bmm.default: _product,
     aten.addmm.default: _biased_product,
     aten.sum.dim_IntList: _sum_of_rows,
-    aten.pow.Tensor_Scalar: lambda x, power: (
-        x * x if power == 2 else x.clone() if power == 1 else None
-    ),
+    aten.pow.Tensor_Scalar: _power,
 }
 
 

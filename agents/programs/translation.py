@@ -59,7 +59,8 @@ class _Writer:
     def copy(self, value: Value, out: Tensor | None = None) -> None:
         out, source = self.out if out is None else out, _tensor(value)
         is_cast = out.dtype == torch.int64 and source is value and source.dtype in _EXACT
-        if not (is_cast or out.dtype in _EXACT):
+        may_underflow = (source.dtype, out.dtype) == (torch.float64, torch.bool)
+        if may_underflow or not (is_cast or out.dtype in _EXACT):
             raise UnfitError
         self.instructions.append(looped(Code.COPY, [out, source.expand(out.shape)]))
 
@@ -172,7 +173,8 @@ def _scatter_add(w: _Writer, x: Tensor, dim: int, index: Tensor, added: Tensor) 
 
 
 def _addmm(w: _Writer, bias: Tensor, x: Tensor, y: Tensor) -> None:
-    if w.out.numel() > 4096 or w.out.dtype != torch.float32:
+    is_in_place = w.out.data_ptr() == bias.data_ptr()
+    if is_in_place or w.out.numel() > 4096 or w.out.dtype != torch.float32:
         w.instructions.append(product("addmm", w.out, bias, x, y))
     else:  # torch takes longer to lay out so small a bias than to multiply
         w.instructions.append(product("mm", w.out, x, y))

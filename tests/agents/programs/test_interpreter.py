@@ -58,6 +58,7 @@ CASES = {
     "bmm": lambda x, y: torch.bmm(x[None, :16], y[None, :3].mT),
     "wide addmm": lambda x, y: torch.addmm(y[0], x[:, :2], y[:2]),
     "addmm": lambda x, y: torch.addmm(y[:3, 0], x[:16], y[:3].t()),
+    "addmm in place": lambda x, y: (x[:, :2] + 1).addmm_(x[:, :2], y[:2, :2]),
 }
 
 
@@ -120,6 +121,15 @@ def test_what_float32_would_round_is_left_to_torch():
     count, precise = torch.tensor([2**40]), torch.ones(1, dtype=torch.float64)
     replay_of(lambda: (count.copy_(count + 1), precise.copy_(precise + 2**-40)))(2)
     assert (count.item(), precise.item()) == (2**40 + 3, 1 + 3 * 2**-40)
+    tiny, found = torch.tensor([1e-60], dtype=torch.float64), torch.tensor([False])
+    replay_of(lambda: found.copy_(tiny.bool()))(1)
+    assert found
+
+
+def test_a_real_power_of_integers_is_real():
+    counts, found = torch.tensor([3]), torch.zeros(1)
+    replay_of(lambda: found.copy_((counts**2.0).mean()))(1)
+    assert found == 9
 
 
 def test_an_unknown_option_is_left_to_torch():
