@@ -1,5 +1,6 @@
 """A trained policy in one file, which holds no code and names none."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -72,9 +73,20 @@ class SavedPolicy:
         self._observation = np.zeros((1, layout.size), layout.dtype)
         self._noise = self.network.noise(None, 1)
         self._memory = torch.zeros(1, self.network.trunk.memory_size)
-        self._ends = torch.from_numpy(self._observation), torch.from_numpy(self._noise)
         self._rng = np.random.default_rng()
+        self._connect()
+
+    def _connect(self) -> None:
+        self._ends = torch.from_numpy(self._observation), torch.from_numpy(self._noise)
         self._act = Program(self.runtime, self._act_once)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A replay holds addresses. So it stays here, and `multiprocessing` must move no tensor."""
+        return copy.deepcopy(vars(self) | {"_ends": None, "_act": None})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._connect()
 
     def reset(self, seed: int | None = None) -> None:
         """Call at each episode's start. A seed makes the sampled actions repeatable."""

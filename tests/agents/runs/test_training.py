@@ -1,7 +1,10 @@
 """What a run writes, what it refuses, and the everyday features around the loop."""
 
+import copy
 import json
+import pickle
 import sys
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -231,6 +234,17 @@ def test_loading_imports_nothing_that_the_run_names(train, tmp_path, monkeypatch
     policy = oppg.load(run.path)
     assert {policy.act(0, action_mask=[0, 1]) for _ in range(30)} == {1}
     assert "named" not in sys.modules
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_of_a_loaded_policy_acts_like_it(copied):
+    policy = oppg.load(Path(__file__).with_name("format_1"))
+    observations = np.random.default_rng(0).normal(size=(20, 4))
+    unused = copied(policy)
+    expected = [policy.act(each, deterministic=True) for each in observations]
+    assert set(expected) == {0, 1}
+    for other in unused, copied(policy):
+        assert [other.act(each, deterministic=True) for each in observations] == expected
 
 
 def test_training_leaves_the_callers_torch_state_alone(train):
