@@ -8,6 +8,7 @@ from oppg.agents.runs.checkpoints import newest_states
 from oppg.agents.runs.folder import RunFolder
 from oppg.agents.runs.saved_policy import read_policy
 from oppg.agents.sampled.learner import Learner
+from oppg.envs.observations import ObservationLayout
 from oppg.errors import UsageError
 
 
@@ -19,8 +20,11 @@ def start_from(run: str, learner: Learner) -> None:
         theirs, ours = notes["network"][key], policy.architecture.model_dump(mode="json")[key]
         if theirs != ours:
             raise UsageError(f"init={run} has network.{key}={theirs}, not {ours}. Set the same.")
-    layouts = policy.observation_layout.to_json(), policy.action_layout.to_json()
-    if layouts != (notes["observations"], notes["actions"]):
+    observations = ObservationLayout.from_json(notes["observations"])
+    if (policy.observation_layout, policy.action_layout.to_json()) != (
+        observations,
+        notes["actions"],
+    ):
         raise UsageError(f"init={run} was trained on other observation or action spaces.")
     # A critic's head means nothing on another trunk than the one that it was fitted on.
     fits = notes["network"]["shared"] == policy.architecture.shared

@@ -18,7 +18,7 @@ def load_teacher(
     notes = read_policy(run)[1]
     theirs = ActionLayout.from_json(notes["actions"])
     fits = (theirs.counts, theirs.bounded) == (actions.counts, actions.bounded)
-    if not fits or observations.to_json() != notes["observations"]:
+    if not fits or observations != ObservationLayout.from_json(notes["observations"]):
         raise UsageError(f"teacher={run} was trained on other observation or action spaces.")
     if notes["custom_encoder"] and encoder is None:
         raise UsageError(

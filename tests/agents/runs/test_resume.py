@@ -223,6 +223,13 @@ def test_a_stored_run_of_format_1_opens_whole(tmp_path):
     assert rows(run)[:-1] == rows(stored)
 
 
+@pytest.mark.parametrize("role", ["init", "teacher"])
+def test_a_stored_run_of_format_1_can_be_learnt_from(train, role):
+    settings = {role: Path(__file__).parent / "format_1", "total_steps": 1, "compile": False}
+    run = train("CartPole-v1", network={"hidden": [16], "activation": "relu"}, **settings)
+    assert run.summary["steps"] > 0
+
+
 def test_a_study_whose_first_checkpoint_reached_only_one_seed(train, tmp_path):
     lost = tmp_path / "a/seed_1/checkpoints/step_384.safetensors"
     settings = {"seeds": 2, "checkpoint": {"every_steps": 384}, "init": train(Aim, **SMALL).path}
