@@ -26,6 +26,7 @@ class EpisodicBonus:
         self._multipliers = np.random.PCG64(0).random_raw(layout.size)
         self._seen = np.zeros((count, 1 << _HASH_BITS), np.bool_)
         self._moments = None if layout.dtype == "uint8" else RunningMoments((seeds, layout.size))
+        self._is_number = np.hstack([np.full(p.size, p.kind == "numbers") for p in layout.parts])
 
     def state(self) -> dict[str, Tensor]:
         """Views of the numbers that a checkpoint must hold, with S in front."""
@@ -53,4 +54,5 @@ class EpisodicBonus:
         by_seed = torch.from_numpy(observations).unflatten(1, (self._seeds, -1)).transpose(1, 2)
         self._moments.observe(by_seed.flatten(0, 1))
         cells = (self._moments.standardise(by_seed) * _CELLS_IN_A_SPREAD).round().long()
-        return cells.transpose(1, 2).flatten(1, 2).numpy()
+        rounded = cells.transpose(1, 2).flatten(1, 2).numpy()
+        return np.where(self._is_number, rounded, observations).astype(np.int64)

@@ -37,6 +37,13 @@ def test_numbers_that_are_close_in_their_own_units_count_as_one(unit):
     assert earned.ravel().tolist() == [0.5, 0, 0.5, 0]
 
 
+def test_categories_stay_apart_in_an_observation_of_floats():
+    layout = ObservationLayout((ObservationPart((), "categories", (), (500,)),), "float32")
+    reached = np.arange(500, dtype=np.float32).reshape(-1, 1, 1)
+    earned = EpisodicBonus(torch.tensor(1.0), layout, 1, 1).earned(reached, np.arange(500)[:, None])
+    assert earned.all()
+
+
 class Ladder(gymnasium.Env):
     """Pays only at the top, and three actions in four fall to the bottom."""
 
