@@ -35,9 +35,13 @@ def settled(schema: type[PairConfig], request: Request) -> Settled:
     from oppg.envs.making import spaces_of
 
     spaces = spaces_of(env.spec())
-    defaults = dict(request.by_kind.get(_kind_of(spaces), {}))
+    kind = _kind_of(spaces)
+    defaults = dict(request.by_kind.get(kind, {}))
     if spaces.has_own_count:
         defaults.pop("rollout.num_envs", None)
+    # The bonus would drown small rewards. And where a teacher acts, it is only a bias.
+    if (kind == "grid" and spaces.has_own_rewards) or request.values.get("teacher"):
+        defaults = {key: x for key, x in defaults.items() if not key.endswith("bonus.weight")}
     return Settled(_fitted(schema, request, defaults), spaces)
 
 

@@ -37,6 +37,7 @@ class EnvBatch(ABC):
     # and no flag, is no transition, and their new episode begins after it.
     restarting: NDArray[np.bool_] | None = None
     first: object = None  # the first environment, unwrapped, where this process steps it
+    member: Any = None  # one environment with its wrappers, unless they are compiled or a vector
 
     def allocate(self, steps: int) -> Outcomes:
         shape = steps, len(self.observations)

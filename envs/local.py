@@ -33,7 +33,7 @@ class LocalBatch(EnvBatch):
         self.observation_layout, self.action_layout = observation_layout, action_layout
         self.observations = np.zeros((len(envs), observation_layout.size), observation_layout.dtype)
         self._envs, self._first_index = envs, first_index
-        self.first = envs[0].unwrapped
+        self.first, self.member = envs[0].unwrapped, envs[0]
         self._checks = Checks(name, observation_layout, first_index)
         self._watches_masks = masks and bool(action_layout.counts)
         self._mask_methods = [

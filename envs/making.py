@@ -19,7 +19,7 @@ from oppg.envs.observations import ObservationLayout
 from oppg.envs.pool import MujocoPool
 from oppg.envs.recipe import Recipe, usable_cores, worthwhile_processes
 from oppg.envs.registry import find_registration, import_plugin
-from oppg.envs.spaces import Env, layouts
+from oppg.envs.spaces import Env, layers, layouts, may_change_rewards
 from oppg.envs.vector import VectorBatch, vector_batch
 from oppg.envs.workers import WorkerBatch
 from oppg.errors import OppgError, UsageError
@@ -62,12 +62,20 @@ class Spaces(NamedTuple):
     observations: ObservationLayout
     actions: ActionLayout
     has_own_count: bool  # a user's vector environment, whose number of members is not ours to say
+    has_own_rewards: bool  # for a grid: whether they may be on another scale than MiniGrid's
 
 
 def spaces_of(spec: EnvSpec) -> Spaces:
     """Makes one environment, and closes it."""
     with make_batch(spec, 1) as sample:
-        return Spaces(sample.observation_layout, sample.action_layout, len(sample.observations) > 1)
+        if sample.member is None:
+            has_own_rewards = sample.backend != "compiled"
+        else:
+            has_own_rewards = any(map(may_change_rewards, layers(sample.member)))
+        has_own_count = len(sample.observations) > 1
+        return Spaces(
+            sample.observation_layout, sample.action_layout, has_own_count, has_own_rewards
+        )
 
 
 def make_env(spec: EnvSpec) -> Env:

@@ -81,6 +81,14 @@ def layers(env: Env) -> Iterator[Env]:
     yield env
 
 
+def may_change_rewards(layer: Env) -> bool:
+    """Whether a task or wrapper could pay otherwise than MiniGrid's own code does."""
+    known = "minigrid.", "gymnasium.core", "gymnasium.wrappers.common"
+    owners = [kind for kind in type(layer).__mro__ if vars(kind).keys() & {"step", "_reward"}]
+    is_known = all(kind.__module__.startswith(known) for kind in owners)
+    return not is_known or isinstance(layer, gymnasium.RewardWrapper)
+
+
 def _masks_actions(env: Env) -> bool:
     if env.has_wrapper_attr("action_masks"):
         return True

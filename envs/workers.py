@@ -39,7 +39,7 @@ class WorkerBatch(EnvBatch):
         if os.name != "posix":
             raise UsageError("Workers need Linux or macOS. Use env.backend=auto.")
         layout = self.observation_layout = recipe.observation_layout
-        self.action_layout = recipe.action_layout
+        self.action_layout, self.member = recipe.action_layout, first
         self.observations = np.zeros((count, layout.size), layout.dtype)
         processes = min(processes, count)
         edges = [count * index // processes for index in range(processes + 1)]

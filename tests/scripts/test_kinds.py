@@ -7,6 +7,8 @@ from pathlib import Path
 import gymnasium
 import pytest
 import yaml
+from gymnasium.envs.registration import EnvSpec
+from minigrid.envs import EmptyEnv
 
 from oppg.agents.runs.folder import RunFolder, flattened
 from oppg.scripts.main import main
@@ -137,6 +139,39 @@ def test_a_vector_environment_keeps_its_count(train):
 
     run = train(make, config_dir="mine", total_steps=1, compile=False)
     assert run.summary["steps"] == 16 * 8
+
+
+class Walled(EmptyEnv):
+    def _gen_grid(self, width, height):
+        super()._gen_grid(width, height)
+        self.grid.horz_wall(1, 2, 2)
+
+
+class Stingy(EmptyEnv):
+    def _reward(self):
+        return 0.01
+
+
+@pytest.mark.parametrize(
+    ("arguments", "weight"),
+    [
+        (GRID, 0.1),
+        (f"{GRID} env.backend=workers env.wrappers=[minigrid.wrappers.FullyObsWrapper]", 0.1),
+        ("env.id=BabyAI-GoToRedBall-v0", 0.1),
+        ("env.id=Walled-v0", 0.1),
+        ("env.id=Stingy-v0", 0),
+        ("env.id=Stingy-v0 bonus.weight=0.2", 0.2),
+        (f"{GRID} env.wrappers=[gymnasium.wrappers.NormalizeReward]", 0),
+        (GRID + " env.wrappers=[{name:gymnasium.wrappers.ClipReward,kwargs:{max_reward:0.01}}]", 0),
+        (f"{GRID} teacher=a", 0),
+    ],
+)
+def test_the_bonus_is_only_for_minigrids_own_rewards(shown, monkeypatch, arguments, weight):
+    write("kind/grid", {"bonus": {"weight": 0.1}})
+    for task in Walled, Stingy:
+        name = f"{task.__name__}-v0"
+        monkeypatch.setitem(gymnasium.registry, name, EnvSpec(name, task))
+    assert shown(arguments)["bonus.weight"] == weight
 
 
 def test_a_refusal_imports_neither_torch_nor_the_environment():
