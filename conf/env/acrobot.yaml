@@ -2,7 +2,5 @@
 env:
   id: Acrobot-v1
 total_steps: 150_000
-network:
-  activation: tanh
 update:
-  entropy: 0.05
+  entropy: 0.02

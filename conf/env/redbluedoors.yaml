@@ -7,3 +7,4 @@ network:
   memory: 64
 update:
   sequence: 16
+  entropy: 0.02

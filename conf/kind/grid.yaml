@@ -9,4 +9,7 @@ bonus:
 update:
   epochs: 4
   minibatches: 4
-  entropy: 0.03
+  entropy: 0.05  # with less, an action that is needed only later can die out
+schedule:
+  update:
+    entropy: 0.01

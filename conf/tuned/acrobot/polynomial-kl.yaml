@@ -1,3 +1,0 @@
-# @package _global_
-update:
-  entropy: 0.02
