@@ -1,6 +1,6 @@
 """Makes the runs that the CSV file lacks, and writes their tables into docs/learning.md.
 
-Runs to a threshold are timed one at a time, so give them an idle machine. With another --csv,
+The thresholds table's runs are timed one at a time, so give them an idle machine. With another --csv,
 everything is run afresh and the page is left alone.
 """
 
@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks.peers import ROOT
 from benchmarks.results.processes import Job, outcomes
 from benchmarks.results.record import Record
-from benchmarks.results.rows import Row, Threshold
+from benchmarks.results.rows import Row
 from benchmarks.results.tables import filled, tables
 from benchmarks.results.tasks import all_rows
 
@@ -28,7 +28,7 @@ def missing(rows: Sequence[Row], record: Record) -> list[Job]:
 
 
 def complete(rows: Sequence[Row], record: Record, at_once: int) -> None:
-    timed = [row for row in rows if isinstance(row.task, Threshold)]
+    timed = [row for row in rows if row.is_timed]
     for part, count in (timed, 1), ([row for row in rows if row not in timed], at_once):
         with closing(outcomes(missing(part, record), count)) as finished:
             for job, result in finished:

@@ -44,3 +44,8 @@ class Row:
     agent: str
     label: str = ""
     settings: Mapping[str, Any] = field(default_factory=dict)  # as for oppg.train
+
+    @property
+    def is_timed(self) -> bool:
+        """By the clock, and so with nothing beside it."""
+        return self.table == "thresholds"

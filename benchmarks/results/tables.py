@@ -45,17 +45,20 @@ def filled(page: str, texts: Mapping[str, str]) -> str:
 
 def _thresholds(rows: Sequence[Row], record: Record) -> list[Cells]:
     lines: list[Cells] = []
+    is_timed = all(row.is_timed for row in rows)
     for row in rows:
         if not (isinstance(task := row.task, Threshold) and (results := record.results(row))):
             continue
         title = f"{task.id}, {task.threshold:g}"
-        if task.quoted and all(line["task"] != title for line in lines):
+        if is_timed and task.quoted and all(line["task"] != title for line in lines):
             quoted = {"steps": _short(task.quoted[0]), "seconds": _seconds(task.quoted[1])}
             lines.append({"task": title, "agent": "SB3's PPO, as published", **quoted})
         steps, seconds = _costs(task, results)
-        line = {"task": title, "agent": _agent(row, results)}
-        line |= {"steps": _spread(steps, _short), "seconds": _spread(seconds, _seconds)}
-        lines.append(line if row.agent == PEER else line | _beside_peer(task, results, record))
+        line = {"task": title, "agent": _agent(row, results), "steps": _spread(steps, _short)}
+        if is_timed:
+            line["seconds"] = _spread(seconds, _seconds)
+            line |= {} if row.agent == PEER else _beside_peer(task, results, record)
+        lines.append(line)
     return lines
 
 

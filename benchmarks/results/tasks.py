@@ -59,9 +59,20 @@ HELD_OUT = [
     }.items()
 ]
 
-# A task's name from above, an agent, a label, and the settings that differ, as in
-#     ("cartpole", "alpha", "no entropy bonus", {"update.entropy": 0})
-ABLATIONS: list[tuple[str, str, str, dict[str, Any]]] = []
+_OPERATOR_ABLATIONS: list[tuple[str, str, dict[str, Any]]] = [
+    ("alpha", "α = 0.1", {"target.alpha": 0.1}),
+    ("alpha", "α from 0.1 to 1", {"target.alpha": 0.1, "schedule.target.alpha": 1}),
+    ("alpha", "floor 10 spreads down", {"advantage.floor_margin": 10}),
+    ("alpha", "32 epochs", {"update.epochs": 32}),
+    ("ppo", "32 epochs", {"update.epochs": 32}),
+    ("line_search", "α chosen by the bound", {}),
+]
+# A task's name from above, an agent, a label, and the settings that differ.
+ABLATIONS: list[tuple[str, str, str, dict[str, Any]]] = [
+    *((task, *each) for task in ("acrobot", "doorkey") for each in _OPERATOR_ABLATIONS),
+    ("multiroom", "alpha", "no bonus", {"bonus.weight": 0, "total_steps": 300 * K}),
+    ("memory", "alpha", "no memory", {"network.memory": 0, "total_steps": 300 * K}),
+]
 
 
 def all_rows() -> list[Row]:
