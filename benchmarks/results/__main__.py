@@ -1,7 +1,7 @@
 """Makes the runs that the CSV file lacks, and writes their tables into docs/learning.md.
 
-The thresholds table's runs are timed one at a time, so give them an idle machine. With another --csv,
-everything is run afresh and the page is left alone.
+The thresholds table's runs are timed one at a time, so give them an idle machine. With another
+--csv, everything is run afresh and the page is left alone.
 """
 
 import argparse

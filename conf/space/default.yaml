@@ -7,7 +7,7 @@ update:
   learning_rate: {low: 1.0e-4, high: 1.0e-2, log: true}
   epochs: {choices: [2, 4, 8, 16]}
   minibatches: {choices: [1, 2, 4, 8]}
-  entropy: {choices: [0.0, 0.001, 0.01]}
+  entropy: {choices: [0.0, 0.001, 0.01, 0.05]}
 rollout:
   length: {choices: [16, 32, 64, 128]}
 advantage:
