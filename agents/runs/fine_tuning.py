@@ -16,16 +16,16 @@ def start_from(run: str, learner: Learner) -> None:
     """Takes its policy, and from its checkpoint as much of its critic as fits."""
     arrays, notes = read_policy(run)
     policy = learner.agent.policy
-    for key in "hidden", "activation", "memory", "encoder":
-        theirs, ours = notes["network"][key], policy.architecture.model_dump(mode="json")[key]
-        if theirs != ours:
-            raise UsageError(f"init={run} has network.{key}={theirs}, not {ours}. Set the same.")
     observations = ObservationLayout.from_json(notes["observations"])
     if (policy.observation_layout, policy.action_layout.to_json()) != (
         observations,
         notes["actions"],
     ):
         raise UsageError(f"init={run} was trained on other observation or action spaces.")
+    for key in "hidden", "activation", "memory", "encoder":
+        theirs, ours = notes["network"][key], policy.architecture.model_dump(mode="json")[key]
+        if theirs != ours:
+            raise UsageError(f"init={run} has network.{key}={theirs}, not {ours}. Set the same.")
     # A critic's head means nothing on another trunk than the one that it was fitted on.
     fits = notes["network"]["shared"] == policy.architecture.shared
     for state in (fits and newest_states([RunFolder(Path(run).expanduser())])) or []:

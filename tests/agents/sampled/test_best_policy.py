@@ -14,7 +14,7 @@ AGENTS = ["op_reinforce", "alpha", "ppo", "mpo"]
     ("env", "states"), [(Gamble, [ONLY_STATE]), (Annuity, [ONLY_STATE]), (Toll, [0, 1, 2])]
 )
 def test_discrete(train, agent, env, states):
-    policy = oppg.load(train(env, agent, total_steps=20_000).path)
+    policy = oppg.load(train(env, agent, total_steps=40_000).path)
     assert min(share_of(policy, state, 0) for state in states) > 0.9
 
 

@@ -122,7 +122,7 @@ def test_wrong_action_noise_is_caught(monkeypatch):
 
 
 def test_an_ignored_mask_is_caught(monkeypatch):
-    monkeypatch.setattr(Policy, "_outputs", lambda self, features, inputs: self.head(features))
+    monkeypatch.setattr(Policy, "outputs_from", lambda self, features, _: self.head(features))
     assert last_look(ALPHA, DISCOUNT).verdict == "fail"
 
 
