@@ -55,7 +55,7 @@ HELD_OUT = [
         "simplecrossing": "MiniGrid-SimpleCrossingS9N3-v0",
         "unlockpickup": "MiniGrid-UnlockPickup-v0",
         "fetch": "MiniGrid-Fetch-6x6-N2-v0",
-        "gotoobject": "MiniGrid-GoToObject-6x6-N2-v0",
+        "gotoobject": "MiniGrid-GoToObject-6x6-N2-v1",
     }.items()
 ]
 
