@@ -1,7 +1,7 @@
 # @package _global_
 env:
   id: Hopper-v5
-total_steps: 600_000
+total_steps: 1_000_000
 gamma: 0.995
 advantage:
   gae_lambda: 0.95
