@@ -103,3 +103,22 @@ def test_the_critic_learns_the_current_policys_value_from_anothers_steps():
     network = learner.agent.critic
     value = learner.population.map(lambda: network.value(network.trunk(Inputs(torch.zeros(1, 2)))))
     assert value.item() == pytest.approx(0.9 / (1 - 0.5), abs=0.1)
+
+
+def test_a_trace_is_cut_by_how_much_less_the_current_policy_takes_the_action():
+    """With Q = 0 everywhere, a return is its rewards, each weighed by the trace before it."""
+    learner = learner_of(Till, [0], gamma=0.5, advantage={"gae_lambda": 1}, replay={"length": 3})
+    weights = learner.population.state(0)
+    for name in weights:
+        if ".head." in name:
+            weights[name].zero_()
+    learner.collector.collect()  # by the uniform policy
+    weights["policy.head.bias"].copy_(torch.tensor([0.1, 0.9]).log())
+    drawn = learner.collector.rollout
+    found = learner.critic.estimate(drawn).returns.view(-1, 3)[:, 0]
+
+    first, second, third = drawn.rewards[0].unbind(-1)
+    assert ((second == 0) & (third == 1)).any()
+    trace = torch.where(second == 1, 1.0, 0.1 / 0.5)
+    expected = first + 0.5 * second + 0.25 * trace * third
+    assert found.tolist() == pytest.approx(expected.tolist(), abs=1e-5)
