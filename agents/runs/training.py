@@ -95,7 +95,19 @@ def _is_finished(folder: RunFolder, settings: TrainingSettings) -> bool:
             f"{folder.path} ended at step {reached:,} and has no checkpoint there, so it cannot be "
             f"extended. Start a new run from its policy, with init={folder.path}."
         )
+    if reached and _has_no_learning_rate_left(folder, settings):
+        raise UsageError(
+            f"The learning rate of {folder.path} has fallen to 0 on its schedule, so more steps "
+            f"would learn nothing. Start a new run from its policy, with init={folder.path}."
+        )
     return False
+
+
+def _has_no_learning_rate_left(folder: RunFolder, settings: TrainingSettings) -> bool:
+    schedule = settings.schedule.get("update.learning_rate")
+    if schedule is None or schedule.to > 0 or not (states := newest_states([folder])):
+        return False
+    return bool(states[0].notes["progress"] >= schedule.over)
 
 
 def _train_together(plan: Plan, seeds: Sequence[int]) -> list[Run]:

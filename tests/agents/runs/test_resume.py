@@ -190,6 +190,15 @@ def test_a_schedule_goes_on_from_where_it_stands(train):
     assert found == pytest.approx([*np.arange(0, 0.5, 0.1), *np.arange(0.5, 1, 0.05)])
 
 
+def test_a_run_goes_on_only_while_it_has_a_learning_rate_left(train):
+    settings = SMALL | {"schedule": {"update.learning_rate": 0}}
+    half = train("CartPole-v1", callback=lambda metrics: metrics["steps"] == 320, **settings)
+    assert oppg.train(resume=half.path).summary["steps"] == 640
+    with pytest.raises(UsageError, match="would learn nothing"):
+        oppg.train(resume=half.path, total_steps=1280)
+    assert oppg.train(resume=half.path).summary["steps"] == 640
+
+
 def test_a_run_without_checkpoints_is_not_overwritten_to_extend_it(train):
     run = train("CartPole-v1", **SMALL | {"checkpoint": {"every_steps": 0}})
     with pytest.raises(UsageError, match="init="):
