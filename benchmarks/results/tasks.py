@@ -18,7 +18,8 @@ THRESHOLDS = [
 
 RETURNS = [
     Return("unlock", "MiniGrid-Unlock-v0", 100 * K, "Zoo 0.963",
-           floor=0.9, goal=0.96, goal_steps=50 * K, stop_at=0.96),
+           floor=0.9, goal=0.96, goal_steps=50 * K, stop_at=0.96,
+           seeds=range(45, 50)),  # the usual five led to a change of its preset
     Return("keycorridor", "MiniGrid-KeyCorridorS3R1-v0", 500 * K, "Zoo 0.949",
            floor=0.9, goal=0.94, goal_steps=250 * K, stop_at=0.945),
     Return("redbluedoors", "MiniGrid-RedBlueDoors-6x6-v0", 1 * M, "Zoo 0.860",
@@ -30,7 +31,7 @@ RETURNS = [
     Return("multiroom", "MiniGrid-MultiRoom-N4-S5-v0", 10 * M, "Zoo 0.000",
            floor=0.5, goal=0.7, stop_at=0.72),
     Return("obstructedmaze", "MiniGrid-ObstructedMaze-2Dlh-v0", 10 * M, "Zoo 0.000",
-           goal=0.8, stop_at=0.8, seeds=THREE),
+           goal=0.8, stop_at=0.8),
     Return("memory", "MiniGrid-MemoryS7-v0", 2 * M, "chance without memory",
            floor=0.85, goal=0.95, stop_at=0.96),
     Return("mountaincar", "MountainCar-v0", 1 * M, "Zoo −110.4",

@@ -4,3 +4,6 @@ env:
 total_steps: 150_000
 update:
   entropy: 0.02
+schedule:
+  update:
+    learning_rate: 1.0e-4

@@ -1,7 +1,7 @@
 # @package _global_
 env:
   id: MiniGrid-FourRooms-v0
-total_steps: 2_000_000
+total_steps: 4_000_000
 network:
   shared: true
   memory: 64

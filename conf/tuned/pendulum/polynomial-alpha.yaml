@@ -3,3 +3,6 @@ rollout:
   num_envs: 10
 update:
   learning_rate: 2.0e-3
+schedule:
+  update:
+    learning_rate: 1.0e-4  # kept high, it wears down a policy that has been learnt
