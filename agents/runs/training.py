@@ -97,8 +97,8 @@ def _is_finished(folder: RunFolder, settings: TrainingSettings) -> bool:
         )
     if reached and _has_no_learning_rate_left(folder, settings):
         raise UsageError(
-            f"The learning rate of {folder.path} has fallen to 0 on its schedule, so more steps "
-            f"would learn nothing. Start a new run from its policy, with init={folder.path}."
+            f"The learning rate of {folder.path} has fallen to 0 on its schedule, and would stay "
+            f"there. Start a new run from its policy, with init={folder.path}."
         )
     return False
 

@@ -194,7 +194,7 @@ def test_a_run_goes_on_only_while_it_has_a_learning_rate_left(train):
     settings = SMALL | {"schedule": {"update.learning_rate": 0}}
     half = train("CartPole-v1", callback=lambda metrics: metrics["steps"] == 320, **settings)
     assert oppg.train(resume=half.path).summary["steps"] == 640
-    with pytest.raises(UsageError, match="would learn nothing"):
+    with pytest.raises(UsageError, match="fallen to 0"):
         oppg.train(resume=half.path, total_steps=1280)
     assert oppg.train(resume=half.path).summary["steps"] == 640
 
