@@ -68,7 +68,9 @@ def test_a_study_resumes_exactly_and_its_seeds_learn_as_if_alone(train, method):
         return train(env, **settings(method, total_steps=steps, **small, **more))
 
     whole = run(96, seeds=2)
-    resumed = oppg.train(resume=run(64, seeds=2).path, total_steps=96)
+    stopped = run(96, seeds=2, callback=lambda metrics: metrics["steps"] == 64)
+    assert stopped.summary["steps"] == 64
+    resumed = oppg.train(resume=stopped.path)
     for first, second in zip(whole.seeds, resumed.seeds, strict=True):
         np.testing.assert_equal(final_state(first), final_state(second))
     name = "agent/policy.head.weight"
