@@ -5,4 +5,4 @@ update:
   learning_rate: 2.0e-3
 schedule:
   update:
-    learning_rate: 1.0e-4  # kept high, it wears down a policy that has been learnt
+    learning_rate: 1.0e-4  # at a constant rate, a learnt policy gets worse again
