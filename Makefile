@@ -1,33 +1,41 @@
-PYTHON ?= python3
-BIN := .venv/bin
+# The version in .python-version has every extra. `make PYTHON=python3.15` takes another.
+PINNED := python$(shell cat .python-version)
+PYTHON ?= $(shell $(PINNED) -c '' 2>/dev/null && echo $(PINNED) || echo python3)
+VENV := .venv
+BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 # What to train, as in: make train ARGS="agent=ppo env=cartpole"
 ARGS ?= agent=alpha env=doorkey
+IDENTIFY := -c 'import sys; print(sys.version, sys.base_prefix)'
 
-.PHONY: train test lint benchmark
+.PHONY: train test lint benchmark always
 
-train: .venv/installed
+train: $(VENV)/installed
 	$(BIN)/oppg train $(ARGS)
 
-test: .venv/installed-dev
+test: $(VENV)/installed-dev
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
 
-lint: .venv/installed-dev
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict --package oppg
 
-benchmark: .venv/installed-dev
+benchmark: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.throughput
 	$(BIN)/python -m benchmarks.commands
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+# An environment that another Python made is emptied, and so installed again.
+$(VENV)/pyvenv.cfg: always
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("oppg needs Python 3.14 or \
+	later, but $(PYTHON) is %d.%d. Name another: make PYTHON=python3.14" % sys.version_info[:2])'
+	@[ "$$($(BIN)/python $(IDENTIFY) 2>/dev/null)" = "$$($(PYTHON) $(IDENTIFY))" ] \
+	|| $(PYTHON) -m venv --clear $(VENV)
 
-.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/installed: pyproject.toml constraints.txt $(VENV)/pyvenv.cfg
 	$(INSTALL) .
 	touch $@
 
-.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/installed-dev: pyproject.toml constraints.txt $(VENV)/pyvenv.cfg
 	$(INSTALL) '.[dev]'
-	touch $@ .venv/installed
+	touch $@ $(VENV)/installed

@@ -1,7 +1,5 @@
 """Gives what nobody has set the default for the environment's kind of space, from kind/."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,8 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pydantic import ValidationError
 
 from oppg.agents.runs.folder import flattened
+from oppg.agents.settings import Settings
 from oppg.conf.composition import Request, put
-from oppg.conf.schema import PairConfig, Schema, validated
+from oppg.conf.schema import PairConfig, validated
 
 if TYPE_CHECKING:
     from oppg.envs.making import Spaces
@@ -21,7 +20,7 @@ class Settled(NamedTuple):
     spaces: Spaces | None = None  # if an environment was made, so that training need make no other
 
 
-def checked(schema: type[Schema], request: Request) -> Schema:
+def checked[Schema: Settings](schema: type[Schema], request: Request) -> Schema:
     """Refuses what no kind makes valid, with no environment. The result may be any kind's."""
     options = (_fitted(schema, request, defaults) for defaults in request.by_kind.values())
     changed = (values for values in options if values is not request.values)
@@ -54,7 +53,9 @@ def _kind_of(spaces: Spaces) -> str:
     return "numbers" if seen == {"numbers"} else "plain"
 
 
-def _fitted(schema: type[Schema], request: Request, defaults: Mapping[str, Any]) -> dict[str, Any]:
+def _fitted(
+    schema: type[Settings], request: Request, defaults: Mapping[str, Any]
+) -> dict[str, Any]:
     """With all of `defaults` that are neither set by the request nor in conflict with it."""
     values = request.values
     defaults = {key: value for key, value in defaults.items() if _is_free(key, request)}
@@ -76,7 +77,7 @@ def _is_free(key: str, request: Request) -> bool:
 
 
 def _if_valid(
-    schema: type[Schema], values: dict[str, Any], changes: Mapping[str, Any]
+    schema: type[Settings], values: dict[str, Any], changes: Mapping[str, Any]
 ) -> dict[str, Any] | None:
     groups = {key.partition(".")[0] for key in changes}
     changed = {key: copy.deepcopy(x) if key in groups else x for key, x in values.items()}

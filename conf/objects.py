@@ -1,10 +1,9 @@
 """Between settings and the objects that they name."""
 
-import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import PurePath
-from typing import Any, TypeVar, get_origin
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -13,11 +12,10 @@ from oppg.agents.networks.encoders import CustomEncoder
 from oppg.agents.operators import ImprovementTarget, ProjectionLoss
 from oppg.agents.runs.folder import flattened
 from oppg.agents.solvers.interface import Solver
+from oppg.conf.arguments import arguments_for, imported
 from oppg.conf.schema import PairConfig
-from oppg.envs.registry import import_plugin
 from oppg.errors import UsageError
 
-Operator = TypeVar("Operator", ImprovementTarget, ProjectionLoss, Solver)
 # Stands in a stored configuration for an object that only Python code can give again.
 FROM_PYTHON = "python:"
 
@@ -36,7 +34,7 @@ def solver(config: PairConfig) -> Solver:
 def encoder(name: str) -> CustomEncoder | None:
     if name in ("auto", "flatten"):
         return None
-    found: CustomEncoder = _imported(name, "network.encoder")
+    found: CustomEncoder = imported(name, "network.encoder")
     return found
 
 
@@ -70,42 +68,17 @@ def refuse_descriptions(values: Mapping[str, Any]) -> None:
                 )
 
 
-def _operator(role: str, given: Any, base: type[Operator]) -> Operator:
+def _operator[Operator](role: str, given: Any, base: type[Operator]) -> Operator:
     if isinstance(given, base):
         return given
     if not (isinstance(given, Mapping) and "_target_" in given):
         raise UsageError(f"{role} must be a {base.__name__}, or name its class as _target_.")
     settings = dict(given)
-    kind = _imported(settings.pop("_target_"), f"{role}._target_")
+    kind = imported(settings.pop("_target_"), f"{role}._target_")
     if not (isinstance(kind, type) and issubclass(kind, base)):
         raise UsageError(f"{role}._target_ is {given['_target_']}, which is no {base.__name__}.")
-    has_own = kind.__init__ is not nn.Module.__init__
-    signature = inspect.signature(kind) if has_own else inspect.Signature()
+    arguments = arguments_for(kind, settings, role)
     try:
-        signature.bind(**settings)
-    except TypeError as error:
-        takes = ", ".join(f"{role}.{name}" for name in signature.parameters) or "no settings"
-        raise UsageError(f"{kind.__name__} takes {takes}: {error}.") from None
-    for name, value in settings.items():
-        annotation = getattr(signature.parameters.get(name), "annotation", None)
-        if get_origin(annotation) is Callable:
-            settings[name] = _imported(value, f"{role}.{name}")
-        if annotation in (float, float | None) and not (value is None and annotation is not float):
-            try:
-                settings[name] = float(value)
-            except (TypeError, ValueError):
-                raise UsageError(f"{role}.{name} is {value!r}, not a number.") from None
-    try:
-        return kind(**settings)
+        return kind(**arguments)
     except ValueError as error:
         raise UsageError(f"{role}: {error}") from None
-
-
-def _imported(path: Any, key: str) -> Any:
-    module, _, name = str(path).replace(":", ".").rpartition(".")
-    found = getattr(import_plugin(module), name, None) if module else None
-    if not callable(found):
-        raise UsageError(
-            f"{key} is {path!r}, which names no class or function. Write it as module.Name."
-        )
-    return found

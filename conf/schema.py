@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, model_validator
 from pydantic.fields import FieldInfo
@@ -17,8 +17,6 @@ from oppg.errors import UsageError
 if TYPE_CHECKING:
     from oppg.envs.making import EnvSpec
 
-Schema = TypeVar("Schema", bound=Settings)
-
 
 class EnvSettings(Settings):
     id: Any = Field(None, description="a Gymnasium id, or module:Id")
@@ -29,7 +27,7 @@ class EnvSettings(Settings):
     )
     masks: bool = Field(True, description="obey the action masks that the environment gives")
 
-    def spec(self) -> "EnvSpec":
+    def spec(self) -> EnvSpec:
         from oppg.envs.making import EnvSpec
 
         if self.id is None:
@@ -127,7 +125,7 @@ def fields_of(schema: type[Settings], prefix: str = "") -> Iterator[tuple[str, F
             yield f"{prefix}{name}", field
 
 
-def validated(schema: type[Schema], values: Mapping[str, Any]) -> Schema:
+def validated[Schema: Settings](schema: type[Schema], values: Mapping[str, Any]) -> Schema:
     try:
         return schema.model_validate(values)
     except ValidationError as error:

@@ -45,7 +45,7 @@ class Checks:
             out[:] = rewards
             if np.count_nonzero(np.isfinite(out)) == len(out):
                 return
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             pass  # an array of one number is still a reward
         for index, reward in enumerate(rewards):
             array = np.asarray(reward)

@@ -68,7 +68,7 @@ class LocalBatch(EnvBatch):
             result = self._envs[index].step(action)
             try:
                 observation, reward, terminated, truncated, info = result
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 expected = "step must return (observation, reward, terminated, truncated, info)"
                 raise self._checks.fault(index, expected) from None
             rewards.append(reward)

@@ -22,7 +22,7 @@ from oppg.envs.registry import find_registration, import_plugin
 from oppg.envs.spaces import Env, layers, layouts, may_change_rewards
 from oppg.envs.vector import VectorBatch, vector_batch
 from oppg.envs.workers import WorkerBatch
-from oppg.errors import OppgError, UsageError
+from oppg.errors import OppgError, UsageError, how_to_install
 
 _LOG = logging.getLogger(__name__)
 BACKENDS = ("auto", "compiled", "gymnasium", "workers", "envpool")
@@ -219,6 +219,9 @@ def _explained(failure: str, source: object, kwargs: Mapping[str, Any]) -> Itera
     except Exception as error:
         cause = str(error).partition(" was raised from the environment creator")[0]
         if isinstance(error, gymnasium.error.DependencyNotInstalled):
+            # Gymnasium's own advice for Box2D fails inside pip's isolated build.
+            if (missing := getattr(error.__cause__, "name", None)) in ("Box2D", "mujoco"):
+                cause = f"it needs {missing}, {how_to_install(missing, missing.lower())}"
             raise UsageError(f"{failure}: {cause}") from error
         if isinstance(error, ModuleNotFoundError):
             raise UsageError(f"{failure}: {cause}. Install that package.") from error

@@ -52,7 +52,7 @@ class ObservationPart:
         try:
             for key in self.path:
                 observation = observation[key]
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             raise ObservationError(f"{self.name} is missing") from None
         return observation
 

@@ -1,6 +1,5 @@
 """envpool's MuJoCo tasks, as a vector environment that restarts only when it is told to."""
 
-import importlib.util
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from oppg.envs.registry import find_registration
-from oppg.errors import UsageError
+from oppg.errors import UsageError, require
 
 
 class MujocoPool(VectorEnv[Any, Any, Any]):
@@ -16,8 +15,7 @@ class MujocoPool(VectorEnv[Any, Any, Any]):
         found = find_registration(env_id)
         if found.version != 5 or not str(found.entry_point).startswith("gymnasium.envs.mujoco"):
             raise UsageError(f"env.backend=envpool runs MuJoCo's v5 tasks, and not {env_id}.")
-        if importlib.util.find_spec("envpool") is None:
-            raise UsageError("env.backend=envpool needs an extra: pip install 'oppg[envpool]'.")
+        require("envpool", "envpool")
         self._id, self.num_envs = found.id, count
         self.metadata = {"autoreset_mode": AutoresetMode.DISABLED}
         self._pool = self._open(seed=0)

@@ -70,8 +70,7 @@ class Recipe:
 
 
 def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_PROCESSES)
+    return min(os.process_cpu_count() or 1, _MOST_PROCESSES)
 
 
 def worthwhile_processes(recipe: Recipe, count: int) -> tuple[int, Trial | None]:

@@ -1,7 +1,5 @@
 """The Python interface: `oppg.train`, `oppg.load` and `oppg.validate`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
@@ -18,11 +16,10 @@ if TYPE_CHECKING:
     from oppg.conf.kinds import Settled
     from oppg.conf.schema import PairConfig
 
-    Env = str | Callable[..., Any] | Mapping[str, Any] | None
-    Target = str | ImprovementTarget | Mapping[str, Any] | None
-    Projection = str | ProjectionLoss | Mapping[str, Any] | None
-
-Callback = Callable[[dict[str, float]], bool | None]
+type Env = str | Callable[..., Any] | Mapping[str, Any] | None
+type Target = str | ImprovementTarget | Mapping[str, Any] | None
+type Projection = str | ProjectionLoss | Mapping[str, Any] | None
+type Callback = Callable[[dict[str, float]], bool | None]
 
 
 def load(

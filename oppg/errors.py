@@ -1,6 +1,7 @@
 """Failures that the command line reports as a message, without a traceback."""
 
 import importlib
+import sys
 
 
 class OppgError(Exception):
@@ -24,12 +25,26 @@ class Interrupted(KeyboardInterrupt):
         self.saved_steps = saved_steps
 
 
+# These have no build for Python 3.15, so the extras leave them out there.
+_ONLY_ON_3_14 = "envpool", "onnxruntime", "ray"
+
+
 def require(module: str, extra: str) -> None:
-    """Imports a module that only an extra installs."""
+    """Imports a module that only an extra installs, or says how to get it."""
     try:
         importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise UsageError(
-            f"This needs {error.name}, from the extra {extra}. In oppg's folder, run: "
-            f"pip install '.[{extra}]'"
-        ) from None
+        raise UsageError(f"This needs {error.name}, {how_to_install(module, extra)}") from None
+
+
+def how_to_install(module: str, extra: str) -> str:
+    """Returns the end of a sentence that has named a missing module."""
+    command = f"pip install '.[{extra}]'"
+    if module in _ONLY_ON_3_14 and sys.version_info >= (3, 15):
+        return f"which has no build for this Python. With Python 3.14, run: {command}"
+    if extra == "box2d":
+        return (
+            "which is built with SWIG and a C++ compiler. Install those (apt install swig g++, or "
+            f"brew install swig), and then run in oppg's folder: {command}"
+        )
+    return f"from the extra {extra}. In oppg's folder, run: {command}"

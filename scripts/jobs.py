@@ -42,7 +42,7 @@ class Ticket:
         file.write_text(yaml.safe_dump(fields, sort_keys=False), "utf-8")
 
     @classmethod
-    def read(cls, file: Path) -> "Ticket":
+    def read(cls, file: Path) -> Ticket:
         name, request, folder = yaml.safe_load(file.read_bytes())
         return cls(name, Request(**request), folder)
 

@@ -1,7 +1,5 @@
 """oppg train"""
 
-from __future__ import annotations
-
 import copy
 import random
 from collections.abc import Callable, Mapping, Sequence

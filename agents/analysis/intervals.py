@@ -26,7 +26,7 @@ class Estimate(NamedTuple):
         ends = "" if np.isnan(self.low) else f" [{rounded(self.low)}, {rounded(self.high)}]"
         return rounded(self.value) + ends
 
-    def within(self, least: float, most: float) -> "Estimate":
+    def within(self, least: float, most: float) -> Estimate:
         return Estimate(*(np.clip(part, least, most) for part in self))
 
 

@@ -28,7 +28,7 @@ _STEPS_FOR_AN_OUTCOME = {"categories": 10, "grid": 500}  # MiniGrid's must each 
 
 def watch_board(
     spec: EnvSpec, wanted: bool | Literal["auto"], total_steps: int, learner: Learner
-) -> "Pictures | None":
+) -> Pictures | None:
     envs, every_steps = learner.collector.envs, -(-total_steps // _PICTURES)
     if wanted is True:
         if learner.settings.network.memory or not (board := find_board(spec)):

@@ -1,7 +1,5 @@
 """Logs exact quantities of the policy that is being trained on a finite environment."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import TYPE_CHECKING, Literal
 

@@ -46,7 +46,7 @@ class AverageReward(Task):
         ones = sparse.csr_array(np.ones((states, 1))) @ sparse.csr_array(first[None] * 1.0)
         factors = linalg.splu((sparse.eye_array(states) - chain + ones).tocsc())
         v = factors.solve((policy * self.reward).sum(-1))
-        d = factors.solve(first * 1.0, "T").clip(0)  # type: ignore[call-overload]
+        d = factors.solve(first * 1.0, "T").clip(0)
         gain = float(v[0])
         v += gain - d @ v
         return Values(gain, v, self._backup(v) - gain, d)

@@ -23,7 +23,7 @@ from oppg.agents.operators import (
     ImprovementTarget,
     ProjectionLoss,
 )
-from oppg.agents.solvers.interface import Descent, Result, Solved, Solver
+from oppg.agents.solvers.interface import Descent, Solved, Solver
 from oppg.agents.solvers.shapes import check_shapes
 from oppg.errors import RunError
 
@@ -80,7 +80,7 @@ class _Fitting:
     def parameters(self) -> Sequence[Tensor]:
         return list(self.policy.parameters())
 
-    def map(self, function: Callable[..., Result], *args: Any) -> Result:
+    def map[Result](self, function: Callable[..., Result], *args: Any) -> Result:
         return function(self.policy(), *args)
 
     def loss(self, improved: ImprovedPolicy) -> Tensor:

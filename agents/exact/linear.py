@@ -24,7 +24,7 @@ def discounted_sums(chain: sparse.csr_array, discount: float) -> tuple[Sum, Sum]
     # to round-off, and those that should be 0 are.
     system = (sparse.eye_array(step.shape[0], format="csr") - step).tocsc()
     factors = linalg.splu(system, diag_pivot_thresh=0.0)
-    return factors.solve, lambda x: factors.solve(x, "T")  # type: ignore[call-overload]
+    return factors.solve, lambda x: factors.solve(x, "T")
 
 
 def _bandwidth(matrix: sparse.csr_array) -> int:

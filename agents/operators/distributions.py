@@ -4,8 +4,6 @@ Shapes: B states, K actions at each, A numbers in an action, W numbers of noise 
 An action is always a vector of floats; a categorical choice is its index.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from typing import Self

@@ -38,8 +38,8 @@ class Evaluation(Record):
         return fitted.log_prob(self.actions) - self.log_prob
 
     def project(
-        self, projection: "ProjectionLoss", improved: "ImprovedPolicy", fitted: Distribution
-    ) -> "Projection":
+        self, projection: ProjectionLoss, improved: ImprovedPolicy, fitted: Distribution
+    ) -> Projection:
         """Where rows are not states, a subclass regroups them first."""
         found: Projection = projection(improved, fitted)
         return found
@@ -62,7 +62,7 @@ class ImprovedPolicy(Record):
     normaliser_power: Scalar = 0.0
     diagnostics: dict[str, Tensor] = dataclasses.field(default_factory=dict)
 
-    def projected(self, projection: "ProjectionLoss", fitted: Distribution) -> "Projection":
+    def projected(self, projection: ProjectionLoss, fitted: Distribution) -> Projection:
         """How both paths call a projection, whatever the formulation."""
         return self.evaluation.project(projection, self, fitted)
 

@@ -7,8 +7,6 @@ that as it is. A projection is shown the one state, by `project`.
 Shapes: B steps, A numbers in an action.
 """
 
-from __future__ import annotations
-
 from typing import Self
 
 import torch

@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from oppg.envs.compiled.task import Function
-
 
 class Code(IntEnum):
     COPY = auto()
@@ -46,7 +44,6 @@ class Code(IntEnum):
 
 
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract"}}
-inlined: Callable[[Function], Function] = register_jitable(forceinline=True, **OPTIONS)
 _ZERO, _ONE, TANH_LIMIT = np.float32(0), np.float32(1), np.float32(8)
 # A minimax fit up to the limit, within 4e-7 of tanh in float32, and ten times as fast as torch's.
 _ABOVE = tuple(np.array([0.134467948, 3.57431273e-3, 2.19391145e-5, 1.5292447e-8], np.float32))
@@ -54,6 +51,11 @@ _BELOW = tuple(np.array([0.467801241, 2.61748016e-2, 3.41571764e-4, 8.54768877e-
 _SERIES = tuple(np.float32(1 / math.factorial(power)) for power in range(7, -1, -1))
 _ROUNDER = np.float32(1.5 * 2**23)  # adding it leaves the nearest integer in the lowest bits
 _LOG_2 = np.float32(355 / 512), np.float32(math.log(2) - 355 / 512)  # the first multiplies exactly
+
+
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
+    register_jitable(forceinline=True, **OPTIONS)(function)
+    return function
 
 
 @inlined

@@ -1,13 +1,11 @@
 """One module's weights for each of several seeds, and functions mapped over them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
-
-Result = TypeVar("Result")
 
 
 class Population:
@@ -40,7 +38,7 @@ class Population:
         self._caller = _Caller(self.module)
         self._unmappable: set[Callable[..., Any]] = set()
 
-    def map(self, function: Callable[..., Result], *args: Any) -> Result:
+    def map[Result](self, function: Callable[..., Result], *args: Any) -> Result:
         """Calls `function` for every seed. Its tensors, in and out, gain a first dimension S."""
 
         def call(parameters: dict[str, Tensor], buffers: dict[str, Tensor], *rest: Any) -> Any:
@@ -77,7 +75,7 @@ class Population:
         return named
 
 
-def of_seed(stacked: Result, seed: int) -> Result:
+def of_seed[Result](stacked: Result, seed: int) -> Result:
     """One seed's share of any bundle of stacked tensors."""
     share: Result = pytree.tree_map(lambda tensor: tensor[seed], stacked)
     return share

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -15,7 +15,6 @@ from oppg.agents.programs.population import Population
 from oppg.agents.programs.recording import Recorder
 
 Mode = Literal["plain", "replay", "native"]
-Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
 
@@ -27,7 +26,7 @@ class Runtime:
     mode: Mode
 
 
-class Program(Generic[Result]):
+class Program[Result]:
     """Calls `function`, or does what it did the first time to what its tensors hold now.
 
     So every call must be given the same objects, and its result is overwritten by the next call.
@@ -112,5 +111,5 @@ def _plain_values(attributes: dict[str, Any]) -> dict[str, Any]:
 
 def _differs(before: Any, after: Any) -> bool:
     if isinstance(before, list) and isinstance(after, list):
-        return len(before) != len(after) or any(map(_differs, before, after))
+        return len(before) != len(after) or any(map(_differs, before, after, strict=False))
     return before != after if isinstance(before, int | float) else before is not after

@@ -29,7 +29,7 @@ def translated(operation: Operation) -> list[Instruction] | None:
     writer = _Writer(result)
     try:
         rule(writer, *args, **kwargs)
-    except (UnfitError, TypeError):  # the second is an option that the rule does not take
+    except UnfitError, TypeError:  # the second is an option that the rule does not take
         return None
     return writer.instructions
 

@@ -30,7 +30,7 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def fresh(cls, *labels: str) -> "RunFolder":
+    def fresh(cls, *labels: str) -> RunFolder:
         """A new folder under runs/, even if another run starts in the same second."""
         stem = re.sub(r"[^\w.-]+", "-", "_".join([*labels, time.strftime("%Y%m%d-%H%M%S")]))
         for attempt in itertools.count(1):

@@ -54,7 +54,7 @@ def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if header["crc32"] == _checksum(arrays, header["notes"]):
             return arrays, json.loads(header["notes"])
-    except (safetensors.SafetensorError, KeyError, json.JSONDecodeError):
+    except safetensors.SafetensorError, KeyError, json.JSONDecodeError:
         pass
     raise DamagedFileError(f"{path} is damaged, or was not written by oppg.")
 

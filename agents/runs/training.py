@@ -46,7 +46,7 @@ class Plan:
 class Run:
     path: Path
     summary: dict[str, Any]  # for a study, the means over its seeds
-    seeds: Sequence["Run"] = ()
+    seeds: Sequence[Run] = ()
 
 
 def train(plan: Plan) -> Run:

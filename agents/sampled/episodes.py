@@ -17,7 +17,7 @@ class Episodes(NamedTuple):
     returns: NDArray[np.float64]
     lengths: NDArray[np.int64]
 
-    def where(self, chosen: NDArray[np.bool_]) -> "Episodes":
+    def where(self, chosen: NDArray[np.bool_]) -> Episodes:
         return Episodes(self.envs[chosen], self.returns[chosen], self.lengths[chosen])
 
 

@@ -17,7 +17,7 @@ from oppg.agents.sampled.critic_learner import CriticLearner
 from oppg.agents.sampled.estimation import Batch
 from oppg.agents.sampled.parts import Shared
 from oppg.agents.solvers.adam import Adam, AdamSettings
-from oppg.agents.solvers.interface import Result, Solver
+from oppg.agents.solvers.interface import Solver
 from oppg.errors import UsageError
 
 Metrics = dict[str, Tensor]
@@ -97,7 +97,7 @@ class PolicyLearner:
     def parameters(self) -> Sequence[Tensor]:
         return [self._population.parameters["policy"]]
 
-    def map(self, function: Callable[..., Result], *args: Any) -> Result:
+    def map[Result](self, function: Callable[..., Result], *args: Any) -> Result:
         def call(batch: Batch, *rest: Any) -> Result:
             return function(self._agent.policy(batch.policy_inputs), *rest)
 

@@ -7,13 +7,11 @@ path it has none. So a solver writes what concerns states and actions for one se
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from torch import Tensor
 
 from oppg.agents.operators import ImprovedPolicy, ImprovementTarget, ProjectionLoss
-
-Result = TypeVar("Result")
 
 
 class Fitting(Protocol):
@@ -27,7 +25,7 @@ class Fitting(Protocol):
     def parameters(self) -> Sequence[Tensor]:
         """z's, to be changed in place."""
 
-    def map(self, function: Callable[..., Result], *args: Any) -> Result:
+    def map[Result](self, function: Callable[..., Result], *args: Any) -> Result:
         """Calls `function(z, *args)` for each seed, with z at every state."""
 
     def loss(self, improved: ImprovedPolicy) -> Tensor:

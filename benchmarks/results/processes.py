@@ -23,7 +23,7 @@ class Job(NamedTuple):
         return ", ".join(filter(None, words))
 
 
-def outcomes(jobs: Sequence[Job], at_once: int) -> Generator[tuple[Job, Result | None], None, None]:
+def outcomes(jobs: Sequence[Job], at_once: int) -> Generator[tuple[Job, Result | None]]:
     """As they end, with None for a failure. Closing this stops those that are running."""
     context, waiting = multiprocessing.get_context("spawn"), list(jobs)
     running: dict[Any, tuple[Job, BaseProcess]] = {}

@@ -8,10 +8,10 @@ from typing import Any, cast
 
 import numba
 
-from oppg.envs.compiled.task import Function
 
-
-def compiled(function: Function, helpers: Sequence[Callable[..., Any]], **options: Any) -> Function:
+def compiled[Function: Callable[..., Any]](
+    function: Function, helpers: Sequence[Callable[..., Any]], **options: Any
+) -> Function:
     """`helpers` has a function from each other file that `function` draws on."""
     # numba names cache files and symbols after the function, and notices edits to its file only.
     sources = b"".join(Path(inspect.getfile(helper)).read_bytes() for helper in helpers)

@@ -1,13 +1,12 @@
 """What describes a compiled environment. Describing one does not import numba, which is slow."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 NO_LIMIT = 2**63 - 1
 NEXT_DOUBLE = np.random.PCG64(0).ctypes.next_double
@@ -34,7 +33,7 @@ class Task(NamedTuple):
     limit: int = NO_LIMIT  # the step at which an episode is truncated
 
 
-def jitable(function: Function) -> Function:
+def jitable[Function: Callable[..., Any]](function: Function) -> Function:
     """Lets a kernel call `function`. Nothing is compiled until one does."""
     unregistered.append(function)
     return function

@@ -1,9 +1,7 @@
 """Every result of a random procedure, found by running it with each sequence of choices."""
 
 from collections.abc import Callable, Iterator, MutableSequence, Sequence
-from typing import Any, NoReturn, TypeVar
-
-T = TypeVar("T")
+from typing import Any, NoReturn
 
 _MOST_CHOICES = 100
 
@@ -42,7 +40,7 @@ class Choices:
         raise NoModel(f"it calls np_random.{name}, whose results cannot be listed")
 
 
-def every_result(procedure: Callable[[Choices], T]) -> Iterator[tuple[float, T]]:
+def every_result[T](procedure: Callable[[Choices], T]) -> Iterator[tuple[float, T]]:
     """The probability and the result of each sequence of choices."""
     script: list[int] = []
     while True:

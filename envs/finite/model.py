@@ -3,8 +3,6 @@
 Shapes: S states, A actions, E outcomes in all, T steps, D numbers in an observation.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -86,7 +86,7 @@ def test_dead_worker_is_named():
 def is_running(pid):
     try:
         return "zombie" not in Path(f"/proc/{pid}/status").read_text()
-    except (FileNotFoundError, ProcessLookupError):
+    except FileNotFoundError, ProcessLookupError:
         return False
 
 

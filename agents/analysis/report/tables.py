@@ -25,7 +25,9 @@ class Table(NamedTuple):
     def text(self) -> str:
         lines = [self.columns, *self.rows]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+        return "\n".join(
+            "  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in lines
+        )
 
     def csv(self) -> str:
         text = io.StringIO()
