@@ -28,6 +28,7 @@ class EnvSettings(Settings):
     masks: bool = Field(True, description="obey the action masks that the environment gives")
 
     def spec(self) -> EnvSpec:
+        from oppg.envs.arguments import with_declared_types
         from oppg.envs.making import EnvSpec
 
         if self.id is None:
@@ -35,7 +36,8 @@ class EnvSettings(Settings):
                 "Name an environment: env.id=CartPole-v1, or a preset like env=cartpole."
             )
         source = {"factory": self.id} if callable(self.id) else {"id": self.id}
-        return EnvSpec(**source, **{key: value for key, value in self if key != "id"})
+        spec = EnvSpec(**source, **{key: value for key, value in self if key != "id"})
+        return with_declared_types(spec)
 
 
 class PairConfig(Settings):
