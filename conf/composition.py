@@ -6,20 +6,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from packaging.version import Version
 
 from oppg.agents.runs.folder import flattened
 from oppg.agents.sampled.settings import LearningSettings
 from oppg.agents.settings import Settings
+from oppg.conf.hydra_internals import config_loader, store
 from oppg.conf.schema import TrainConfig, fields_of, validated
 from oppg.conf.user_files import UserFiles
 from oppg.errors import UsageError
@@ -28,6 +24,8 @@ from oppg.errors import UsageError
 _PATH_KEYS = "out", "run", "resume", "init", "teacher", "folder", "video"
 # A default that some kind replaces is a reference into this node, until anything else sets it.
 _UNSET = "oppg_unset"
+# The choice of env until a preset is named, since a defaults list cannot interpolate null.
+_NO_PRESET = "oppg_no_preset"
 
 
 @dataclass(frozen=True)
@@ -46,12 +44,7 @@ class Composer:
     def __init__(self, schema: type[Settings], primary: str, folders: Sequence[str] = ()) -> None:
         """Files in `folders` come before the packaged ones of the same name."""
         self.primary = primary
-        if not isinstance(version.getbase(), Version):
-            version.setbase("1.3")
-        search_path = create_config_search_path("pkg://oppg.conf")
-        for folder in reversed(folders):
-            search_path.prepend("user", UserFiles.address(folder), anchor="main")
-        self.loader = ConfigLoaderImpl(search_path)
+        self.loader = config_loader([UserFiles.address(folder) for folder in folders])
         kinds = ("grid", "continuous", "numbers") if issubclass(schema, LearningSettings) else ()
         self._kinds = {kind: self._read_kind(kind) for kind in kinds}
         replaced = {key.removeprefix("schedule.") for keys in self._kinds.values() for key in keys}
@@ -62,12 +55,13 @@ class Composer:
                 if key in replaced:
                     put(defaults, f"{_UNSET}.{key}", default)
                 put(defaults, key, _unset(key) if key in replaced else default)
-        ConfigStore.instance().store("oppg_schema", defaults)
+        store("oppg_schema", defaults)
+        store(_NO_PRESET, {}, group="env")
         groups = {"target", "projection", "env", "solver", "formulation", "space"}
         self._values = set(schema.model_fields) - groups
 
     def options(self, group: str) -> list[str]:
-        return self.loader.get_group_options(group)
+        return _offered(self.loader.get_group_options(group))
 
     def prepared(self, override: str) -> str:
         """As Hydra needs it. Any key may be set, as the schema explains a wrong one better."""
@@ -99,9 +93,9 @@ class Composer:
     def _read_kind(self, kind: str) -> dict[str, Any]:
         """By dotted keys, with each schedule kept whole."""
         with explained():
-            found = self.loader.repository.load_config(f"kind/{kind}.yaml")
-            assert found is not None
-            values: Any = OmegaConf.to_container(found.config, resolve=True)
+            file = f"kind/{kind}.yaml"
+            source = next(each for each in self.loader.get_sources() if each.is_config(file))
+            values: Any = OmegaConf.to_container(source.load_config(file).config, resolve=True)
         try:
             schedules = validated(TrainConfig, values).schedule
             defaults = flattened({key: x for key, x in values.items() if key != "schedule"})
@@ -135,6 +129,10 @@ def _request_from(config: DictConfig, kinds: Mapping[str, Mapping[str, Any]]) ->
         for kind, defaults in kinds.items()
     }
     return Request(values, typed, by_kind)
+
+
+def _offered(options: Sequence[str]) -> list[str]:
+    return [option for option in options if option != _NO_PRESET]
 
 
 def _unset(key: str) -> str:
@@ -172,7 +170,7 @@ def explained() -> Iterator[None]:
             raise UsageError(str(error).partition("\n")[0]) from None
         other = f" For any Gymnasium environment, use env.id={name}." if group == "env" else ""
         raise UsageError(
-            f"There is no {group}={name}. Choose from {', '.join(error.options)}.{other}"
+            f"There is no {group}={name}. Choose from {', '.join(_offered(error.options))}.{other}"
         ) from None
     except OverrideParseException as error:
         raise UsageError(

@@ -8,7 +8,7 @@ defaults:
   - solver: adam
   - agent: null
   - optional pair: ${target}-${projection}
-  - env: null
+  - env: oppg_no_preset
   - optional exact/target: ${target}
   - optional exact/projection: ${projection}
   - optional exact/task: ${env}-${target}

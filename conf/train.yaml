@@ -9,6 +9,6 @@ defaults:
   - solver: adam
   - agent: null
   - optional pair: ${target}-${projection}
-  - env: null
+  - env: oppg_no_preset
   - optional tuned: ${env}/${target}-${projection}
   - formulation: null

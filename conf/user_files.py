@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
-from hydra._internal.sources_registry import SourcesRegistry
+from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigLoadError, ConfigResult
 from omegaconf import OmegaConf
 from yaml import YAMLError
 
+from oppg.conf.hydra_internals import FileConfigSource
 from oppg.errors import UsageError
 
 
@@ -22,7 +22,7 @@ class UserFiles(FileConfigSource):
     def address(cls, folder: str) -> str:
         if not Path(folder).is_dir():
             raise UsageError(f"The configuration folder {folder} does not exist.")
-        SourcesRegistry.instance().register(cls)
+        Plugins.instance().register(cls)
         return f"{cls.scheme()}://{Path(folder).resolve()}"
 
     def load_config(self, config_path: str) -> ConfigResult:

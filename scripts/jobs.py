@@ -21,7 +21,7 @@ import yaml
 from oppg.agents.runs.folder import RunFolder
 from oppg.conf.composition import Request
 from oppg.errors import Interrupted, OppgError
-from oppg.scripts.main import show_messages
+from oppg.scripts.terminal import show_messages
 
 STOPPED = 128 + signal.SIGINT
 _PREEMPTED = 128 + signal.SIGTERM, -signal.SIGTERM

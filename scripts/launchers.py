@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.hydra import Hydra
 from hydra.types import RunMode
 from omegaconf import OmegaConf
 
 from oppg.conf.composition import Composer, explained, key_of, quoted
+from oppg.conf.hydra_internals import multirun
 from oppg.conf.schema import RaySettings, validated
 from oppg.errors import RunError, UsageError, require
 from oppg.scripts.jobs import Worker
@@ -31,7 +31,7 @@ class Launcher:
     """Hydra sweeps only over the jobs' numbers, so workers need no configuration folders."""
 
     def __init__(self, composer: Composer, overrides: Sequence[str]) -> None:
-        self._hydra = Hydra("oppg", composer.loader)
+        self._loader = composer.loader
         self._overrides = [composer.prepared(override) for override in overrides]
         for override in overrides:
             if needed := _NEEDS.get(override.partition("=")[2]):
@@ -54,8 +54,7 @@ class Launcher:
         place = "hydra.sweep.dir=" + quoted(str(logs).replace("${", "\\${"))
         with explained():
             overrides = [place, *self._overrides, f"job=range({count})"]
-            batches = self._hydra.multirun("sweep", worker, overrides, False)
-        return [job.return_value for batch in batches for job in batch]
+            return multirun(self._loader, "sweep", worker, overrides)
 
 
 def _on_ray(settings: RaySettings, worker: Worker, count: int) -> list[int]:

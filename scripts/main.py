@@ -4,12 +4,13 @@ import argparse
 import errno
 import gc
 import importlib
-import logging
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from oppg.errors import Interrupted, OppgError, UsageError
+from oppg.scripts.terminal import drop_unread_output, flush_output, show_messages
 
 # Each is a module here with a `SCHEMA`, its `EXAMPLES` and a `run(request)`, and a file in conf/.
 COMMANDS = {
@@ -28,7 +29,14 @@ def launch() -> int:
     """As a process of its own. Most of what the collector would scan is libraries, for good."""
     gc.set_threshold(700_000)  # the first collection waits until they are imported
     gc.callbacks.append(lambda *_: gc.set_threshold(100_000))
-    status = main()
+    try:
+        status = main()
+    except BrokenPipeError:
+        if not drop_unread_output():  # some other pipe broke
+            raise
+        status = 128 + signal.SIGPIPE
+    finally:
+        flush_output()
     gc.freeze()
     return status
 
@@ -44,8 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", choices=COMMANDS, help=argparse.SUPPRESS)
-    command = parser.parse_args(arguments[:1] or ["--help"]).command
     show_messages()
+    command = parser.parse_args(arguments[:1] or ["--help"]).command
     try:
         return _run(command, arguments[1:])
     except KeyboardInterrupt as stop:
@@ -55,12 +63,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         print(f"oppg: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
-
-
-def show_messages() -> None:
-    log = logging.getLogger("oppg")
-    log.setLevel(logging.INFO)
-    log.handlers, log.propagate = [logging.StreamHandler()], False
 
 
 def _run(name: str, arguments: Sequence[str]) -> int:

@@ -1,6 +1,7 @@
 """`-m`: a job for each combination of values."""
 
 import importlib
+import itertools
 import re
 import shutil
 import sys
@@ -11,8 +12,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType
 
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 
 from oppg.agents.runs.folder import RunFolder
 from oppg.conf.composition import Composer, Request, explained, key_of
@@ -71,7 +72,8 @@ def _requests(composer: Composer, overrides: Sequence[str]) -> dict[str, Request
     with explained():
         prepared = [composer.prepared(override) for override in overrides]
         parsed = OverridesParser.create(composer.loader).parse_overrides(prepared)
-        [jobs] = BasicSweeper.split_arguments(parsed, None)
+        last_of_each = {each.get_key_element(): each for each in parsed}
+        jobs = [*itertools.product(*map(_alternatives, last_of_each.values()))]
     if not jobs:
         raise UsageError("That sweep has no jobs: one of its ranges is empty.")
     swept = [each.key_or_group for each in parsed if each.is_sweep_override()]
@@ -86,6 +88,19 @@ def _requests(composer: Composer, overrides: Sequence[str]) -> dict[str, Request
         mark = f"_{zlib.crc32(text.encode()):08x}" if uses[name.casefold()] > 1 else ""
         requests[name + mark] = composer.compose(chosen[text])
     return requests
+
+
+def _alternatives(override: Override) -> list[str]:
+    """Returns an override for each value that `override` sweeps over."""
+    key = override.get_key_element()
+    if not override.is_sweep_override():
+        return [override.input_line or key]
+    if not override.is_discrete_sweep():
+        raise UsageError(
+            f"-m cannot sweep {override.key_or_group} over an interval. List its values, or search "
+            "with oppg tune."
+        )
+    return [f"{key}={value}" for value in override.sweep_string_iterator()]
 
 
 def _refuse_if_none_can_run(command: str, requests: Sequence[Request]) -> None:

@@ -1,6 +1,7 @@
 """What --help and --show print."""
 
 import json
+import sys
 from typing import Any, Literal, get_args, get_origin
 
 import yaml
@@ -33,4 +34,6 @@ def reference(schema: type[Settings], composer: Composer) -> str:
 
 def settings(schema: type[Settings], values: dict[str, Any]) -> str:
     checked = validated(schema, values).model_dump()
-    return yaml.safe_dump(checked, sort_keys=False, allow_unicode=True)
+    # Where the terminal would spell a letter out, YAML's own escapes keep the value.
+    takes_unicode = (sys.stdout.encoding or "utf").lower().startswith("utf")
+    return yaml.safe_dump(checked, sort_keys=False, allow_unicode=takes_unicode)
