@@ -22,6 +22,10 @@ class Outcomes(NamedTuple):
     rewards: NDArray[np.float64]  # [T, N]
     terminated: NDArray[np.bool_]  # [T, N]
     truncated: NDArray[np.bool_]  # [T, N]
+    # [T, N]: what returns are reported in. Under NormalizeReward they are the rewards that it was
+    # given. Otherwise this is the same array as `rewards`.
+    raw_rewards: NDArray[np.float64]
+    info: NDArray[np.float32]  # [T, N, K]: the step's own, for the K `info_keys`; 0 if left out
 
 
 class EnvBatch(ABC):
@@ -38,14 +42,18 @@ class EnvBatch(ABC):
     restarting: NDArray[np.bool_] | None = None
     first: object = None  # the first environment, unwrapped, where this process steps it
     member: Any = None  # one environment with its wrappers, unless they are compiled or a vector
+    info_keys: tuple[str, ...] = ()
+    normalises_rewards = False
 
     def allocate(self, steps: int) -> Outcomes:
         shape = steps, len(self.observations)
         return Outcomes(
             np.zeros((steps, *self.observations.shape), self.observations.dtype),
-            np.zeros(shape),
+            rewards := np.zeros(shape),
             np.zeros(shape, np.bool_),
             np.zeros(shape, np.bool_),
+            np.zeros(shape) if self.normalises_rewards else rewards,
+            np.zeros((*shape, len(self.info_keys)), np.float32),
         )
 
     @abstractmethod
@@ -59,6 +67,10 @@ class EnvBatch(ABC):
     def drain_infos(self) -> list[tuple[int, dict[str, float]]]:
         """For each episode ended since the last call: its environment, and its last `info`'s
         numbers."""
+        return []
+
+    def unseen_info_keys(self) -> list[str]:
+        """Those of `info_keys` that no step of any environment has given since it was made."""
         return []
 
     @abstractmethod

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from oppg.envs.finite.finding import finite_model
 from oppg.envs.finite.grids import MOVES
-from oppg.envs.making import EnvSpec, make_env
 from oppg.envs.spaces import Env, layers, layouts
+from oppg.envs.spec import EnvSpec, make_env
 from oppg.errors import UsageError
 
 Move = tuple[int, int]  # down and right

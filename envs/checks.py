@@ -1,6 +1,5 @@
 """What every batch of Gymnasium environments asks of the data that they give."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,13 +7,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oppg.envs.observations import GRID_CODES, ObservationLayout
+from oppg.envs.values import LARGEST, as_number
 from oppg.errors import RunError
 
 
 class Checks:
     """Checks whole rows at once, and looks for the culprit only after a failure."""
 
-    def __init__(self, name: str, layout: ObservationLayout, first_index: int = 0) -> None:
+    def __init__(
+        self,
+        name: str,
+        layout: ObservationLayout,
+        first_index: int = 0,
+        info_keys: Sequence[str] = (),
+    ) -> None:
+        self.unseen_keys, self._info_keys = list(info_keys), info_keys
         self.steps = 0  # that each environment has taken
         self._name, self._layout, self._first_index = name, layout, first_index
         self._limits = None
@@ -45,25 +52,26 @@ class Checks:
             out[:] = rewards
             if np.count_nonzero(np.isfinite(out)) == len(out):
                 return
-        except TypeError, ValueError:
-            pass  # an array of one number is still a reward
+        except TypeError, ValueError, RuntimeError, OverflowError:
+            pass  # a tensor, or an array of one number, is still a reward
         for index, reward in enumerate(rewards):
-            array = np.asarray(reward)
-            if array.size != 1 or array.dtype.kind not in "fiub" or not np.isfinite(array).all():
+            if (number := as_number(reward)) is None or not np.isfinite(number):
                 raise self.fault(index, f"the reward is {reward!s:.80}, not a finite number")
-            out[index] = array.item()
+            out[index] = number
+
+    def info(self, index: int, info: Mapping[str, Any] | None, out: NDArray[np.float32]) -> None:
+        """Also stores its chosen keys, in `out`, [K]."""
+        for column, key in enumerate(self._info_keys):
+            if not isinstance(info, Mapping) or key not in info:
+                out[column] = 0
+                continue
+            if (number := as_number(info[key])) is None or not abs(number) <= LARGEST:
+                raise self.fault(index, f"info[{key!r}] is {info[key]!r:.80}, not a finite number")
+            out[column] = number
+            if key in self.unseen_keys:
+                self.unseen_keys.remove(key)
 
     def _first(self, bad: NDArray[np.bool_], rows: NDArray[Any], why: str) -> RunError:
         index, column = np.argwhere(bad)[0]
         part = next(part for part, where in self._layout.slices if column < where.stop)
         return self.fault(index, f"{part.name} holds {rows[index, column]}, {why}")
-
-
-def info_numbers(info: Mapping[str, Any]) -> dict[str, float]:
-    numbers = {}
-    for key, value in info.items():
-        if isinstance(value, np.ndarray | np.generic) and value.size == 1:
-            value = value.item()
-        if isinstance(value, int | float) and math.isfinite(value):
-            numbers[str(key)] = float(value)
-    return numbers

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from oppg.envs.actions import ActionLayout
 from oppg.envs.batch import EnvBatch, Outcomes
-from oppg.envs.checks import Checks, info_numbers
+from oppg.envs.checks import Checks
 from oppg.envs.observations import ObservationError, ObservationLayout
 from oppg.envs.replay import ActionLog, generator_state, later_seed, pack, unpack
 from oppg.envs.spaces import Env
+from oppg.envs.values import info_numbers
 from oppg.errors import UsageError
 
 
@@ -27,6 +28,7 @@ class LocalBatch(EnvBatch):
         action_layout: ActionLayout,
         masks: bool = True,
         first_index: int = 0,
+        info_keys: tuple[str, ...] = (),
     ) -> None:
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise UsageError(f"{name} returned one environment twice. Make a new one at each call.")
@@ -34,7 +36,8 @@ class LocalBatch(EnvBatch):
         self.observations = np.zeros((len(envs), observation_layout.size), observation_layout.dtype)
         self._envs, self._first_index = envs, first_index
         self.first, self.member = envs[0].unwrapped, envs[0]
-        self._checks = Checks(name, observation_layout, first_index)
+        self.info_keys = info_keys
+        self._checks = Checks(name, observation_layout, first_index, info_keys)
         self._watches_masks = masks and bool(action_layout.counts)
         self._mask_methods = [
             env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
@@ -63,7 +66,7 @@ class LocalBatch(EnvBatch):
         self._checks.steps += 1
         self._log.append(actions)
         observations, plain_shape = self.observations, self._plain_shape
-        rewards, ended = [], []
+        rewards, ended, info_keys = [], [], self.info_keys
         for index, action in enumerate(self.action_layout.decode_batch(actions)):
             result = self._envs[index].step(action)
             try:
@@ -72,6 +75,8 @@ class LocalBatch(EnvBatch):
                 expected = "step must return (observation, reward, terminated, truncated, info)"
                 raise self._checks.fault(index, expected) from None
             rewards.append(reward)
+            if info_keys:
+                self._checks.info(index, info, outcomes.info[row, index])
             if terminated or truncated:
                 ended.append((index, bool(terminated), bool(truncated)))
                 self._store(index, observation, info, final=True)
@@ -94,6 +99,9 @@ class LocalBatch(EnvBatch):
 
     def drain_infos(self) -> list[tuple[int, dict[str, float]]]:
         return [(index, info) for _, index, info in self.drain_endings()]
+
+    def unseen_info_keys(self) -> list[str]:
+        return list(self._checks.unseen_keys)
 
     def drain_endings(self) -> list[tuple[int, int, dict[str, float]]]:
         """With each one's step first, so that those of several shares can be put in order."""

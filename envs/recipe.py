@@ -39,11 +39,12 @@ class Recipe:
     observation_layout: ObservationLayout
     action_layout: ActionLayout
     masks: bool
+    info_keys: tuple[str, ...] = ()
 
     def batch(self, share: range, *made: Env) -> LocalBatch:
         envs = [*made, *(self.make() for _ in share[len(made) :])]
         layouts = self.observation_layout, self.action_layout
-        return LocalBatch(envs, self.name, *layouts, self.masks, share.start)
+        return LocalBatch(envs, self.name, *layouts, self.masks, share.start, self.info_keys)
 
     def batch_like(self, share: range, trial: Trial | None) -> LocalBatch:
         """A worker imports modules afresh, and so misses whatever its parent has set in them."""

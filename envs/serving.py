@@ -14,10 +14,8 @@ from typing import NamedTuple
 import cloudpickle
 import numpy as np
 
-from oppg.envs.actions import ActionLayout
 from oppg.envs.batch import EnvBatch, Outcomes
 from oppg.envs.channel import Channel
-from oppg.envs.observations import ObservationLayout
 from oppg.errors import OppgError, RunError
 
 CLOSING_SECONDS = 2.0  # that a worker has for closing its environments
@@ -26,17 +24,17 @@ CLOSING_SECONDS = 2.0  # that a worker has for closing its environments
 class Board:
     """One step's arrays for `count` environments, in a file that both processes map."""
 
-    def __init__(
-        self, descriptor: int, count: int, observations: ObservationLayout, actions: ActionLayout
-    ) -> None:
-        rows = observations.dtype, (count, observations.size)
+    def __init__(self, descriptor: int, count: int, like: EnvBatch) -> None:
+        rows = like.observations.dtype, (count, like.observation_layout.size)
         fields = [
-            ("actions", np.float32, (count, actions.size)),
+            ("actions", np.float32, (count, like.action_layout.size)),
             ("observations", *rows),
             ("next_observations", *rows),
             ("rewards", np.float64, (count,)),
             ("terminated", np.bool_, (count,)),
             ("truncated", np.bool_, (count,)),
+            ("raw_rewards", np.float64, (count,)),
+            ("info", np.float32, (count, len(like.info_keys))),
         ]
         dtype = np.dtype(fields, align=True)
         os.ftruncate(descriptor, dtype.itemsize)
@@ -77,8 +75,7 @@ def serve(channel_descriptor: int, board_descriptor: int, parent: int) -> None:
             channel.send(_failure(error))
             return
         with batch:
-            layouts = batch.observation_layout, batch.action_layout
-            board = Board(board_descriptor, len(batch.observations), *layouts)
+            board = Board(board_descriptor, len(batch.observations), batch)
             channel.send()
             while True:
                 if channel.wait(60):

@@ -9,29 +9,38 @@ from gymnasium.vector.utils import iterate
 from numpy.typing import NDArray
 
 from oppg.envs.batch import EnvBatch, Outcomes
-from oppg.envs.checks import Checks, info_numbers
+from oppg.envs.checks import Checks
 from oppg.envs.local import LocalBatch
 from oppg.envs.observations import ObservationError
 from oppg.envs.replay import later_seed, pack, unpack
 from oppg.envs.spaces import action_layout, layouts, observation_layout
+from oppg.envs.values import info_numbers
 from oppg.errors import UsageError
 
 Vector = VectorEnv[Any, Any, Any]
+Infos = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
-def vector_batch(env: Vector, name: str, masks: bool) -> EnvBatch:
+def vector_batch(env: Vector, name: str, masks: bool, info_keys: tuple[str, ...]) -> EnvBatch:
     try:
         if type(env) is SyncVectorEnv:  # stepping its members is faster, and can be resumed
-            return LocalBatch(env.envs, name, *layouts(env.envs[0], masks), masks)
-        return VectorBatch(env, name, masks)
+            return LocalBatch(env.envs, name, *layouts(env.envs[0], masks), masks, 0, info_keys)
+        return VectorBatch(env, name, masks, info_keys)
     except BaseException:
         env.close()
         raise
 
 
 class VectorBatch(EnvBatch):
-    def __init__(self, env: Vector, name: str, masks: bool, backend: str = "vector") -> None:
-        self.backend, self._env = backend, env
+    def __init__(
+        self,
+        env: Vector,
+        name: str,
+        masks: bool,
+        info_keys: tuple[str, ...] = (),
+        backend: str = "vector",
+    ) -> None:
+        self.backend, self._env, self.info_keys = backend, env, info_keys
         self._mode = _autoreset_mode(env, name)
         if self._mode is AutoresetMode.NEXT_STEP:
             self.restarting = np.zeros(env.num_envs, np.bool_)
@@ -41,7 +50,9 @@ class VectorBatch(EnvBatch):
         self.action_layout = action_layout(env.single_action_space)
         counts = self.action_layout.counts if masks else ()
         self._mask_method = _mask_method(env) if counts else None
-        masked = counts and (self._mask_method or "action_mask" in env.reset(seed=0)[1])
+        masked = counts and (
+            self._mask_method or "action_mask" in _member_info(env.reset(seed=0)[1], 0)
+        )
         member = None
         if isinstance(base, SyncVectorEnv | AsyncVectorEnv):
             with base.env_fns[0]() as member:
@@ -51,7 +62,7 @@ class VectorBatch(EnvBatch):
         layout = observation_layout(space, counts if masked else (), member)
         self.observation_layout = layout
         self.observations = np.zeros((env.num_envs, layout.size), layout.dtype)
-        self._checks = Checks(name, layout)
+        self._checks = Checks(name, layout, 0, info_keys)
         self._infos: list[tuple[int, dict[str, float]]] = []
         self._seeds = [0] * env.num_envs
 
@@ -74,6 +85,8 @@ class VectorBatch(EnvBatch):
         outcomes.terminated[row], outcomes.truncated[row] = terminated, truncated
         ended = outcomes.terminated[row] | outcomes.truncated[row]
         same_step = self._mode is AutoresetMode.SAME_STEP
+        if self.info_keys:
+            self._store_info(infos, ended & same_step, outcomes.info[row])
         self._store(batch, infos, final=None if same_step else ended)
         finals = outcomes.next_observations[row]
         finals[:] = self.observations
@@ -98,6 +111,9 @@ class VectorBatch(EnvBatch):
         infos, self._infos = self._infos, []
         return infos
 
+    def unseen_info_keys(self) -> list[str]:
+        return list(self._checks.unseen_keys)
+
     def snapshot(self) -> list[dict[str, NDArray[Any]]]:
         return [{"origin": pack([seed, self._checks.steps])} for seed in self._seeds]
 
@@ -113,7 +129,7 @@ class VectorBatch(EnvBatch):
     def _store(
         self,
         batch: Any,
-        infos: Mapping[str, Any],
+        infos: Infos,
         final: NDArray[np.bool_] | None = None,
         only: NDArray[np.bool_] | None = None,
     ) -> None:
@@ -133,6 +149,13 @@ class VectorBatch(EnvBatch):
                     mask = info.get("action_mask") if masks is None else masks[index]
                 self._encode(index, members[index], rows, mask, final is not None and final[index])
         self._checks.observations(rows)
+
+    def _store_info(self, infos: Infos, restarted: NDArray[np.bool_], out: NDArray[Any]) -> None:
+        """The `info` of a reset is no step's own."""
+        for index, row in enumerate(out):
+            idle = self.restarting is not None and self.restarting[index]
+            info = {} if idle else _member_info(infos, index)
+            self._checks.info(index, info.get("final_info") if restarted[index] else info, row)
 
     def _encode(
         self, index: int, observation: Any, rows: NDArray[Any], mask: Any, final: bool
@@ -169,8 +192,10 @@ def _mask_method(env: Vector) -> Any:
     return None
 
 
-def _member_info(infos: Mapping[str, Any], index: int) -> dict[str, Any]:
+def _member_info(infos: Infos | None, index: int) -> Mapping[str, Any]:
     """Gymnasium's `_key` says which members have `key`."""
+    if not isinstance(infos, Mapping):
+        return (infos and infos[index]) or {}
     info = {}
     for key, values in infos.items():
         if str(key).startswith("_") or (f"_{key}" in infos and not infos[f"_{key}"][index]):

@@ -40,6 +40,7 @@ class WorkerBatch(EnvBatch):
             raise UsageError("Workers need Linux or macOS. Use env.backend=auto.")
         layout = self.observation_layout = recipe.observation_layout
         self.action_layout, self.member = recipe.action_layout, first
+        self.info_keys = recipe.info_keys
         self.observations = np.zeros((count, layout.size), layout.dtype)
         processes = min(processes, count)
         edges = [count * index // processes for index in range(processes + 1)]
@@ -47,7 +48,7 @@ class WorkerBatch(EnvBatch):
         self._own = slice(own.stop)
         self._workers: list[_Worker] = []
         try:
-            self._workers.extend(_Worker(recipe, share, trial) for share in shares)
+            self._workers.extend(_Worker(recipe, share, trial, self) for share in shares)
             for worker in self._workers:
                 worker.begin()
             for worker in self._workers:
@@ -57,6 +58,9 @@ class WorkerBatch(EnvBatch):
             self._stop_workers()
             raise
         self._outcomes = self._local.allocate(1)
+        self.normalises_rewards = self._local.normalises_rewards
+        unused = {"raw_rewards": not self.normalises_rewards, "info": not self.info_keys}
+        self._fields = [at for at, name in enumerate(Outcomes._fields) if not unused.get(name)]
 
     def reset(self, seeds: Sequence[int]) -> None:
         self._call("reset", seeds)
@@ -67,17 +71,21 @@ class WorkerBatch(EnvBatch):
             worker.ask(None)
         self._local.step(actions[self._own], self._outcomes, 0)
         self.observations[self._own] = self._local.observations
-        for whole, share in zip(outcomes, self._outcomes, strict=True):
-            whole[row, self._own] = share[0]
+        for field in self._fields:
+            outcomes[field][row, self._own] = self._outcomes[field][0]
         for worker in self._workers:
             worker.answer(self._local.steps)
             self.observations[worker.rows] = worker.board.observations
-            for whole, share in zip(outcomes, worker.board.outcomes, strict=True):
-                whole[row, worker.rows] = share[0]
+            for field in self._fields:
+                outcomes[field][row, worker.rows] = worker.board.outcomes[field][0]
 
     def drain_infos(self) -> list[tuple[int, dict[str, float]]]:
         endings = itertools.chain(*self._call("drain_endings"))
         return [(index, info) for _, index, info in sorted(endings)]
+
+    def unseen_info_keys(self) -> list[str]:
+        shares = self._call("unseen_info_keys")
+        return [key for key in self.info_keys if all(key in unseen for unseen in shares)]
 
     def snapshot(self) -> list[dict[str, NDArray[Any]]]:
         return list(itertools.chain(*self._call("snapshot")))
@@ -109,7 +117,7 @@ class WorkerBatch(EnvBatch):
 
 
 class _Worker:
-    def __init__(self, recipe: Recipe, share: range, trial: Trial | None) -> None:
+    def __init__(self, recipe: Recipe, share: range, trial: Trial | None, batch: EnvBatch) -> None:
         self.rows = slice(share.start, share.stop)
         self._name = f"{recipe.name}, environments {share[0]} to {share[-1]}"
         self._advice = f"Cannot make {recipe.name} in a worker. Use env.backend=gymnasium"
@@ -119,8 +127,7 @@ class _Worker:
             raise UsageError(f"{self._advice}: {error}") from error
         ours, theirs = socket.socketpair()
         with theirs, tempfile.TemporaryFile() as memory:
-            layouts = recipe.observation_layout, recipe.action_layout
-            self.board = Board(memory.fileno(), len(share), *layouts)
+            self.board = Board(memory.fileno(), len(share), batch)
             descriptors = theirs.fileno(), memory.fileno()
             arguments = map(str, (*descriptors, os.getpid(), *sys.path))
             self._process = subprocess.Popen(

@@ -77,7 +77,8 @@ class Collector:
         kept = envs.observations, self.memory, self._outputs, self._actions, self.tally.age
         self._kept = [np.zeros((length, *array.shape), array.dtype) for array in kept]
         *acted, ages = (self._by_seed(array.swapaxes(0, 1)) for array in self._kept)
-        following, rewards, *flags = (self._by_seed(x.swapaxes(0, 1)) for x in self._outcomes)
+        following, rewards, *flags = (self._by_seed(x.swapaxes(0, 1)) for x in self._outcomes[:4])
+        self.raw_rewards = self._outcomes.raw_rewards  # [T, S · N]
         self._valid = np.ones((length, count), np.bool_)
         valid = None if envs.restarting is None else self._by_seed(self._valid.swapaxes(0, 1))
         self.rollout = Rollout(*acted, rewards, following, *flags, ages, valid)  # type: ignore[call-arg]
@@ -127,7 +128,7 @@ class Collector:
             if remembers:
                 np.logical_or(outcomes.terminated[step], outcomes.truncated[step], out=self._starts)
         ended = outcomes.terminated | outcomes.truncated
-        episodes, ages[:] = self.tally.add(outcomes.rewards, ended)
+        episodes, ages[:] = self.tally.add(outcomes.raw_rewards, ended)
         if restarting is not None:
             episodes = episodes.where(self._valid[ended])
         if self.bonus:  # after the tally, so that no reported return holds it

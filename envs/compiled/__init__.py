@@ -7,9 +7,9 @@ from gymnasium.wrappers import TimeLimit
 
 from oppg.envs.batch import EnvBatch
 from oppg.envs.compiled.task import Task
-from oppg.envs.making import EnvSpec, make_env
 from oppg.envs.registry import find_registration
 from oppg.envs.spaces import layers, layouts
+from oppg.envs.spec import EnvSpec, make_env
 
 # By entry point, as an id can be registered again for another class: the function here that
 # takes the environment and its observation layout, and gives a task or None.

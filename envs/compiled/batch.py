@@ -43,7 +43,7 @@ class CompiledBatch(EnvBatch):
         self._draw_spares(range(len(seeds)))
 
     def step(self, actions: NDArray[np.float32], outcomes: Outcomes, row: int) -> None:
-        next_observations, rewards, terminated, truncated = outcomes
+        next_observations, rewards, terminated, truncated, _, _ = outcomes
         task = self._task
         restarts = self._step(
             actions,

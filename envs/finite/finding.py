@@ -9,8 +9,8 @@ import numpy as np
 
 from oppg.envs.finite.choices import NoModel
 from oppg.envs.finite.model import FiniteModel
-from oppg.envs.making import EnvSpec, make_env
 from oppg.envs.spaces import Env, layers, layouts
+from oppg.envs.spec import EnvSpec, make_env
 from oppg.errors import UsageError
 
 # For MiniGrid, whose states must be found one by one. A model that is given may be of any size.

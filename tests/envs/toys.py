@@ -125,7 +125,7 @@ def roll(batch, steps, seed=0):
         observations.append(batch.observations.copy())
         actions.append(draw_actions(batch, generator))
         batch.step(actions[-1], outcomes, row)
-    return np.array(observations), np.array(actions), *outcomes
+    return np.array(observations), np.array(actions), *outcomes[:4]
 
 
 def assert_plays_like(make, batch, seeds, steps=40):
