@@ -15,8 +15,8 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
-from oppg.envs.making import EnvSpec, WrapperSpec
 from oppg.envs.registry import find_registration, import_plugin
+from oppg.envs.spec import EnvSpec, WrapperSpec
 
 
 def with_declared_types(spec: EnvSpec) -> EnvSpec:
