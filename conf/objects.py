@@ -10,14 +10,13 @@ from torch import nn
 
 from oppg.agents.networks.encoders import CustomEncoder
 from oppg.agents.operators import ImprovementTarget, ProjectionLoss
-from oppg.agents.runs.folder import flattened
+from oppg.agents.runs.folder import FROM_PYTHON, flattened
+from oppg.agents.settings import Settings
 from oppg.agents.solvers.interface import Solver
 from oppg.conf.arguments import arguments_for, imported
+from oppg.conf.contents import Contents
 from oppg.conf.schema import PairConfig
 from oppg.errors import UsageError
-
-# Stands in a stored configuration for an object that only Python code can give again.
-FROM_PYTHON = "python:"
 
 
 def operators(config: PairConfig) -> tuple[ImprovementTarget, ProjectionLoss]:
@@ -39,15 +38,15 @@ def encoder(name: str) -> CustomEncoder | None:
 
 
 def described(value: Any) -> Any:
-    """As YAML can hold it, in enough detail to tell one configuration from another."""
+    """As YAML can hold it, with objects by name. Their content is in the run's identity."""
     if isinstance(value, Mapping) and all(type(key) in (str, int) for key in value):
         return {key: described(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [described(item) for item in value]
     if value is None or type(value) in (str, int, float, bool):
         return value
-    if isinstance(value, np.generic):
-        return value.item()
+    if isinstance(value, np.generic) and not isinstance(value.item(), np.generic):
+        return described(value.item())
     if isinstance(value, PurePath):
         return str(value)
     if isinstance(value, nn.Module):
@@ -57,15 +56,27 @@ def described(value: Any) -> Any:
     return FROM_PYTHON + (name or re.sub(r" at 0x\w+", "", repr(value)))
 
 
+def as_given(dumped: Any, given: Any, contents: Contents) -> Any:
+    """Returns a dump of settings without what an environment has since put into their lists."""
+    if (first := contents.as_given(given)) is not given:
+        return first
+    if isinstance(dumped, dict) and isinstance(given, Settings | dict):
+        items = dict(given)
+        return {key: as_given(x, items.get(key), contents) for key, x in dumped.items()}
+    return dumped
+
+
 def refuse_descriptions(values: Mapping[str, Any]) -> None:
     """Where a stored configuration has only a description, the object cannot be made again."""
     for key, value in flattened(values).items():
-        for item in value if isinstance(value, list) else [value]:
-            if isinstance(item, str) and item.startswith(FROM_PYTHON):
-                raise UsageError(
-                    f"This run was given its {key.removesuffix('._target_')} as a Python object. "
-                    "Go on from Python, with oppg.train(resume=...) or oppg.load, passing it again."
-                )
+        if isinstance(value, list | tuple):
+            for item in value:
+                refuse_descriptions({key: item})
+        elif isinstance(value, str) and value.startswith(FROM_PYTHON):
+            raise UsageError(
+                f"This run was given its {key.removesuffix('._target_')} as a Python object. "
+                "Go on from Python, with oppg.train(resume=...) or oppg.load, passing it again."
+            )
 
 
 def _operator[Operator](role: str, given: Any, base: type[Operator]) -> Operator:

@@ -48,17 +48,20 @@ def train(
     each one's run. `callback` is given each iteration's metrics, and returns True to stop.
     """
     from oppg.agents.runs import training
+    from oppg.conf.contents import watched
     from oppg.conf.objects import described
     from oppg.conf.schema import TrainConfig, validated
     from oppg.scripts.train import plan
 
     if encoder is not None:
         settings["network.encoder"] = described(encoder)
-    values, spaces = _settled(
-        TrainConfig, "train", env, agent, target, projection, config_dir, settings
-    )
     watchers = [lambda _: _observer(callback)] if callback else []
-    return training.train(plan(validated(TrainConfig, values), encoder, watchers, spaces))
+    with watched(env, target, projection, encoder, *settings.values()) as contents:
+        values, spaces = _settled(
+            TrainConfig, "train", env, agent, target, projection, config_dir, settings
+        )
+        config = validated(TrainConfig, values)
+        return training.train(plan(config, encoder, watchers, spaces, contents))
 
 
 def validate(

@@ -19,6 +19,7 @@ from oppg.errors import UsageError
 if TYPE_CHECKING:
     from oppg.agents.networks.encoders import CustomEncoder
     from oppg.agents.runs.training import Plan, Run
+    from oppg.conf.contents import Contents
     from oppg.envs.making import Spaces
 
 SCHEMA = TrainConfig
@@ -71,10 +72,14 @@ def refuse_changes(keys: Sequence[str], run: str) -> None:
 
 def resumed(changes: Mapping[str, Any]) -> dict[str, Any]:
     """The stored configuration of `changes["resume"]`, with the other changes laid over it."""
-    values = RunFolder(Path(changes["resume"]).expanduser()).config()
+    folder = RunFolder(Path(changes["resume"]).expanduser())
+    folder.config()  # refuses what is no run, before the slow import
+    from oppg.conf.identity import stored_settings
+
+    values = stored_settings(folder)
     for key, value in changes.items():
         put(values, key, value)
-    return values | {"out": str(changes["resume"]), "resume": None}
+    return values | {"out": str(changes["resume"])}
 
 
 def plan(
@@ -82,26 +87,33 @@ def plan(
     encoder: CustomEncoder | None = None,
     watchers: Sequence[Callable[..., Any]] = (),
     spaces: Spaces | None = None,
+    contents: Contents | None = None,
 ) -> Plan:
+    """`contents` has the objects in `config` as they were given."""
     from oppg.agents.analysis.pictures import watch_board
     from oppg.agents.analysis.truth import watch_truth
     from oppg.agents.runs.training import Plan
     from oppg.agents.sampled.learner import Method
     from oppg.conf import objects
+    from oppg.conf.identity import identity_of
 
     values = config.model_dump() | {"target": config.target, "projection": config.projection}
     objects.refuse_descriptions({**values, "network": {} if encoder else values["network"]})
     for key, schedule in config.schedule.items():
         _check_reachable(values, key, schedule.to)
+    given = dict(config) | ({"network": dict(config.network, encoder=encoder)} if encoder else {})
     encoder = encoder or objects.encoder(config.network.encoder)
     method = Method(*objects.operators(config), encoder, objects.solver(config))
     # With no `out` of its own, the file can repeat the run elsewhere, and the folder can move.
-    stored = objects.described(values | {"out": None})
+    kwargs = {"env": objects.as_given(values["env"], config.env, contents)} if contents else {}
+    stored = objects.described(values | kwargs | {"out": None, "resume": None})
     out = Path(config.out).expanduser() if config.out else None
     env = config.env.spec()
     truth = partial(watch_truth, env, config.logging.truth, config.total_steps)
     pictures = partial(watch_board, env, config.logging.pictures, config.total_steps)
-    return Plan(config, env, method, stored, out, [truth, pictures, *watchers], spaces)
+    identity = identity_of(given, contents)
+    identity.is_resumed = bool(config.resume)
+    return Plan(config, env, method, stored, out, [truth, pictures, *watchers], spaces, identity)
 
 
 def _last_line(result: Run) -> str:

@@ -13,15 +13,25 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 from filelock import FileLock, Timeout
 
 from oppg.agents.runs.settings import TrainingSettings
-from oppg.agents.runs.storage import FORMAT_VERSION, check_version, write_atomically
+from oppg.agents.runs.storage import (
+    FORMAT_VERSION,
+    DamagedFileError,
+    check_version,
+    write_atomically,
+)
 from oppg.errors import UsageError
 
+if TYPE_CHECKING:
+    from oppg.conf.identity import Identity
+
+# Stands in a stored configuration for an object that only Python code can give again.
+FROM_PYTHON = "python:"
 _LOCK = ".lock"
 
 
@@ -43,6 +53,10 @@ class RunFolder:
     @property
     def config_file(self) -> Path:
         return self.path / "config.yaml"
+
+    @property
+    def identity_file(self) -> Path:
+        return self.path / "identity.json"
 
     @property
     def progress_file(self) -> Path:
@@ -79,15 +93,22 @@ class RunFolder:
             raise UsageError(f"{self.config_file} holds no settings.")
         return config
 
+    def identity(self) -> dict[str, Any] | None:
+        """None for a run whose code is known only by name."""
+        return _read_json(self.identity_file, {"arguments": dict, "others": dict, "types": list})
+
     def summary(self) -> dict[str, Any] | None:
         """None until the run has ended."""
-        if not self.summary_file.is_file():
-            return None
-        summary: dict[str, Any] = json.loads(self.summary_file.read_bytes())
-        check_version(summary["format_version"], self.summary_file)
+        if summary := _read_json(self.summary_file, {"format_version": int}):
+            check_version(summary["format_version"], self.summary_file)
         return summary
 
-    def check_free_for(self, config: Mapping[str, Any], may_change: Collection[str] = ()) -> None:
+    def check_free_for(
+        self,
+        config: Mapping[str, Any],
+        may_change: Collection[str] = (),
+        identity: Identity | None = None,
+    ) -> None:
         """Refuses a folder that holds anything but the work of this configuration."""
         with _usable(self.path):
             names = {item.name for item in self.path.iterdir()} if self.path.exists() else set()
@@ -98,23 +119,30 @@ class RunFolder:
         # A setting that is newer than the run was then as its default is now.
         defaults = flattened(TrainingSettings().model_dump(mode="json", include=set(config)))
         stored = defaults | flattened(self.config())
+        content = identity and self.identity()
         changes = [
             f"{key} is {old}, not {new}"
             for key, (old, new) in differences(stored, config).items()
             if not any(key == free or key.startswith(f"{free}.") for free in may_change)
+            and not (content and without_objects(old) == without_objects(new))
         ]
         if changes:
             raise UsageError(
                 f"{self.path} holds another run: its {'; '.join(changes[:3])}. "
                 "Choose another out, or delete that folder."
             )
+        if identity and content:
+            identity.check(self, content)
 
     @contextmanager
     def claimed(
-        self, config: Mapping[str, Any], may_change: Collection[str] = ()
+        self,
+        config: Mapping[str, Any],
+        may_change: Collection[str] = (),
+        identity: Identity | None = None,
     ) -> Iterator[None]:
         """For this process alone, with `config` stored. A failure inside is noted in the folder."""
-        self.check_free_for(config, may_change)
+        self.check_free_for(config, may_change, identity)
         with _usable(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
@@ -122,9 +150,11 @@ class RunFolder:
             except Timeout:
                 raise UsageError(f"Another process is writing to {self.path}.") from None
         with lock:
-            self.check_free_for(config, may_change)  # another may have come and gone
+            self.check_free_for(config, may_change, identity)  # another may have come and gone
             text = yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
             write_atomically(self.config_file, text.encode())
+            if identity:
+                write_atomically(self.identity_file, identity.to_json())
             self.error_file.unlink(missing_ok=True)
             try:
                 yield
@@ -150,7 +180,27 @@ def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
     old, new = flattened(first), flattened(second)
-    return {key: (old.get(key), new.get(key)) for key in old | new if old.get(key) != new.get(key)}
+    pairs = {key: (old.get(key), new.get(key)) for key in old | new}
+    return {key: (a, b) for key, (a, b) in pairs.items() if a != b and repr(a) != repr(b)}  # NaN
+
+
+def without_objects(value: Any) -> Any:
+    """An object's description may show its state, so it is compared by its identity instead."""
+    if isinstance(value, dict):
+        return {key: without_objects(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_objects(item) for item in value]
+    return ... if isinstance(value, str) and value.startswith(FROM_PYTHON) else value
+
+
+def _read_json(path: Path, needs: Mapping[str, Any]) -> dict[str, Any] | None:
+    if not path.is_file():
+        return None
+    with suppress(ValueError):
+        found = json.loads(path.read_bytes())
+        if isinstance(found, dict) and all(isinstance(found.get(k), x) for k, x in needs.items()):
+            return found
+    raise DamagedFileError(f"{path} is damaged. Delete it, and resuming the run writes it again.")
 
 
 @contextmanager

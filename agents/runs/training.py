@@ -23,6 +23,7 @@ from oppg.agents.runs.teachers import load_teacher
 from oppg.agents.sampled import loop
 from oppg.agents.sampled.evaluation import Evaluator, evaluation_width
 from oppg.agents.sampled.learner import Learner, Method, State
+from oppg.conf.identity import Identity
 from oppg.envs.batch import EnvBatch
 from oppg.envs.making import EnvSpec, Spaces, make_batch, spaces_of
 from oppg.errors import Interrupted, RunError, UsageError
@@ -40,6 +41,7 @@ class Plan:
     # Each is given the learner, and may make an observer that runs before the logs are written.
     watchers: Sequence[Callable[[Learner], loop.Observer | None]] = ()
     spaces: Spaces | None = None  # the environment's, if they are known already
+    identity: Identity | None = None
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def _train_seeds(plan: Plan) -> list[Run]:
     seeds = range(settings.seed, settings.seed + (settings.seeds or 1))
     if plan.out is None:
         return _train_together(plan, seeds)
-    RunFolder(plan.out).check_free_for(plan.config, MAY_CHANGE)
+    RunFolder(plan.out).check_free_for(plan.config, MAY_CHANGE, plan.identity)
     folders = {seed: _folder_of(seed, plan.out, settings) for seed in seeds}
     if unfinished := [
         seed for seed, folder in folders.items() if not _is_finished(folder, settings)
@@ -193,12 +195,14 @@ def _claim_folders(
     plan: Plan, seeds: Sequence[int], stack: ExitStack
 ) -> tuple[Path, list[RunFolder]]:
     out = plan.out or RunFolder.fresh(plan.env.name, plan.config["method"] or "run").path
-    stack.enter_context(RunFolder(out).claimed(plan.config, MAY_CHANGE))
+    stack.enter_context(RunFolder(out).claimed(plan.config, MAY_CHANGE, plan.identity))
     folders = [_folder_of(seed, out, plan.settings) for seed in seeds]
     if plan.settings.seeds is not None:
         for seed, folder in zip(seeds, folders, strict=True):
             stack.enter_context(
-                folder.claimed({**plan.config, "seed": seed, "seeds": None}, MAY_CHANGE)
+                folder.claimed(
+                    {**plan.config, "seed": seed, "seeds": None}, MAY_CHANGE, plan.identity
+                )
             )
     return out, folders
 

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from oppg.agents.analysis.intervals import Floats
-from oppg.agents.runs.folder import RunFolder, flattened
+from oppg.agents.runs.folder import FROM_PYTHON, RunFolder, flattened
 
 Status = Literal["finished", "unfinished", "failed", "unreadable", "repeated", "not training"]
 AXES = "steps", "seconds"
@@ -28,6 +28,7 @@ class FoundRun:
     evaluation: float | None = None
     # Steps, seconds and the mean training return, in each row that has a return.
     curve: Floats = field(default_factory=lambda: np.empty((0, 3)))
+    content: dict[str, Any] | None = None  # of its code and objects, unless known only by name
 
     def along(self, axis: str) -> tuple[Floats, Floats]:
         return self.curve[:, AXES.index(axis)], self.curve[:, -1]
@@ -64,14 +65,19 @@ def _runs_in(folder: RunFolder) -> Iterator[FoundRun]:
             yield FoundRun(folder.path, "unreadable", f"it has no {folder.config_file.name}")
         return
     settings = flattened(folder.config())
+    identity = folder.identity()
+    content = identity and identity["arguments"] | identity["others"]
+    if content and "env.id" in content:  # an object's description may show its state
+        settings["env.id"] = f"{FROM_PYTHON}{content['env.id']}"
     if not {"total_steps", "seed", "env.id"} <= settings.keys():
         yield FoundRun(folder.path, "not training")
     elif settings.get("seeds"):
         for seed in range(settings["seed"], settings["seed"] + settings["seeds"]):
             if not RunFolder(path := folder.path / f"seed_{seed}").config_file.exists():
-                yield FoundRun(path, "unfinished", "not started", settings | {"seed": seed})
+                own = settings | {"seed": seed}
+                yield FoundRun(path, "unfinished", "not started", own, content=content)
     else:
-        yield _read(folder, settings)
+        yield replace(_read(folder, settings), content=content)
 
 
 def _read(folder: RunFolder, settings: dict[str, Any]) -> FoundRun:

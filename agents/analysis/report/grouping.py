@@ -1,5 +1,6 @@
 """Sorts runs into methods and tasks, by the settings that differ."""
 
+import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from oppg.agents.analysis.report.finding import FoundRun
+from oppg.agents.runs.folder import without_objects
 
 _OF_THE_TASK = "env", "evaluation.kwargs"
 # These change how a run is carried out or watched, not what is being compared.
@@ -53,9 +55,11 @@ def _task_names(runs: Sequence[FoundRun]) -> dict[FoundRun, str]:
     names = {}
     for env_id, family in by_id.items():
         keys = [key for key in _differing(family) if _is_under(key, _OF_THE_TASK)]
+        contents = _contents([family], of_the_task=True)
         for run in family:
-            words = (word.removeprefix("env.kwargs.") for word in _words(run.settings, keys))
-            names[run] = printable([env_id, *words])
+            words = *_words(run.settings, keys), *contents[run]
+            short = (word.removeprefix("env.kwargs.").removeprefix("env.id.") for word in words)
+            names[run] = printable([env_id, *short])
     return names
 
 
@@ -68,17 +72,51 @@ def _variants(
         by_task[tasks[run]].append(run)
     keys = dict.fromkeys(key for runs in by_task.values() for key in _differing(runs))
     own = [key for key in keys if not _follows_the_target(key, family)]
-    return {run: _words(run.settings, own) for run in family}
+    contents = _contents([*by_task.values()], of_the_task=False)
+    return {run: (*_words(run.settings, own), *contents[run]) for run in family}
+
+
+def _contents(
+    groups: Sequence[Sequence[FoundRun]], of_the_task: bool
+) -> dict[FoundRun, tuple[str, ...]]:
+    """Words for the code and captured values that differ within some group."""
+    parts = {
+        run: {
+            key: _text(value)
+            for key, value in (run.content or {}).items()
+            if _is_under(key, _OF_THE_TASK) == of_the_task
+            and without_objects(run.settings.get(key, ...)) is ...  # or else it is a setting
+            # A function that is handed the run's seed is the same task for every seed.
+            and not (key.lower().endswith("seed") and value == run.settings["seed"])
+        }
+        for runs in groups
+        for run in runs
+    }
+    keys: dict[str, None] = {}
+    for runs in groups:
+        known = [parts[run] for run in runs if run.content is not None]
+        named = dict.fromkeys(key for each in known for key in each)
+        keys |= {key: None for key in named if len({each.get(key) for each in known}) > 1}
+    words = {}
+    for run, own in parts.items():
+        found = [f"{key}={own[key]}" for key in keys if key in own]
+        found.sort(key=lambda word: "#" in word)  # values say more than digests
+        if len(found) > _MOST_IN_A_NAME:
+            rest = hashlib.sha256(" ".join(found).encode()).hexdigest()[:8]
+            found = [*found[: _MOST_IN_A_NAME - 1], f"#{rest}"]
+        words[run] = tuple(found)
+    return words
 
 
 def _differing(runs: Sequence[FoundRun]) -> list[str]:
     keys = dict.fromkeys(key for run in runs for key in run.settings)
-    first = runs[0].settings
+    by_name = any(run.content is None for run in runs)
+    first, *others = (run.settings if by_name else without_objects(run.settings) for run in runs)
     return [
         key
         for key in keys
         if not _is_under(key, _INCIDENTAL)
-        and any(run.settings.get(key) != first.get(key) for run in runs)
+        and any(other.get(key) != first.get(key) for other in others)
     ]
 
 

@@ -249,6 +249,7 @@ def test_a_study_whose_first_checkpoint_reached_only_one_seed(train, tmp_path):
 
 def test_an_environment_whose_spaces_have_changed_is_refused(train):
     run = train(lambda: Gamble(), **SMALL | {"total_steps": 64})
+    (run.path / "identity.json").unlink()  # as in format 1
     with pytest.raises(UsageError, match="does not fit"):
         oppg.train(lambda: Aim(), resume=run.path, total_steps=128)
 
