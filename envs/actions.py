@@ -37,6 +37,15 @@ class ActionPart:
     def _map(self) -> tuple[NDArray[np.float64], ...]:
         return tuple(np.array(row, float) for row in (self.scale, self.offset, self.low, self.high))
 
+    def matches(self, other: ActionPart) -> bool:
+        if not (self.dtype.startswith("float") and other.dtype.startswith("float")):
+            return self == other
+        if (self.path, self.shape, self.column) != (other.path, other.shape, other.column):
+            return False
+        largest = np.finfo(np.float32).max  # which stands for no bound
+        ours, theirs = (np.clip(part._map, -largest, largest) for part in (self, other))
+        return np.allclose(ours, theirs, rtol=1e-6, atol=1e-7)
+
     def decode(self, vectors: NDArray[Any]) -> NDArray[Any]:
         """[N, A] to [N, *shape]."""
         scale, offset, low, high = self._map
@@ -58,6 +67,11 @@ class ActionLayout:
     @property
     def size(self) -> int:
         return len(self.counts) + len(self.bounded)
+
+    def matches(self, other: ActionLayout) -> bool:
+        """Whether a vector means the same in both, but for the precision of floats."""
+        ours, theirs = ((each.counts, each.bounded, len(each.parts)) for each in (self, other))
+        return ours == theirs and all(map(ActionPart.matches, self.parts, other.parts, strict=True))
 
     def decode(self, vector: NDArray[Any]) -> Any:
         """The environment's own action for `vector`, [A]."""

@@ -5,13 +5,15 @@ flat vectors, as their layouts describe.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from oppg.envs.actions import ActionLayout
+from oppg.envs.normalisers import Statistics, check_wrapped, pooled
 from oppg.envs.observations import ObservationLayout
 
 
@@ -45,6 +47,11 @@ class EnvBatch(ABC):
     info_keys: tuple[str, ...] = ()
     normalises_rewards = False
 
+    @property
+    def only_member(self) -> Any:
+        """To look into before the first reset, in place of a second copy. None among several."""
+        return self.member if len(self.observations) == 1 else None
+
     def allocate(self, steps: int) -> Outcomes:
         shape = steps, len(self.observations)
         return Outcomes(
@@ -72,6 +79,39 @@ class EnvBatch(ABC):
     def unseen_info_keys(self) -> list[str]:
         """Those of `info_keys` that no step of any environment has given since it was made."""
         return []
+
+    def statistics(self) -> list[Statistics]:
+        """Those of each environment's NormalizeObservation and NormalizeReward."""
+        return [{} for _ in self.observations]
+
+    def set_statistics(self, statistics: Sequence[Statistics]) -> None:  # noqa: B027
+        """For each environment. They last through `reset`."""
+
+    def pooled_statistics(self, groups: int) -> list[Statistics]:
+        """For each of so many equal groups of environments, as for each seed of a study."""
+        each, size = self.statistics(), len(self.observations) // groups
+        return [pooled(each[start : start + size]) for start in range(0, len(each), size)]
+
+    def adopt_statistics(self, statistics: Statistics, owner: str) -> None:
+        """Gives every environment those of the policy that a message would call `owner`."""
+        check_wrapped(statistics, self.statistics()[0], owner)
+        self.set_statistics([statistics] * len(self.observations))
+
+    def borrow(self) -> EnvBatch | None:
+        """Another batch over this one's only environment, where it can be lent."""
+        return None
+
+    def when_free(self, use: Callable[[], None]) -> None:
+        """Calls `use` now. A borrowed batch does so when its lender's episode has ended."""
+        use()
+
+    def was_waiting(self) -> bool:
+        """Whether a `when_free` was still waiting in the snapshot that its lender restored."""
+        return False
+
+    def held(self) -> AbstractContextManager[object]:
+        """Around any use of a borrowed batch, so that the lender's next episode is unchanged."""
+        return nullcontext()
 
     @abstractmethod
     def snapshot(self) -> list[dict[str, NDArray[Any]]]:

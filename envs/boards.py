@@ -4,7 +4,7 @@ Shapes: S places, A actions, E outcomes in all, D numbers in an observation.
 """
 
 import itertools
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from oppg.envs.finite.finding import finite_model
 from oppg.envs.finite.grids import MOVES
 from oppg.envs.spaces import Env, layers, layouts
-from oppg.envs.spec import EnvSpec, make_env
+from oppg.envs.spec import EnvSpec, opened
 from oppg.errors import UsageError
 
 Move = tuple[int, int]  # down and right
@@ -44,15 +44,17 @@ class Board:
         return ~np.isin(self.cells[self.places[:, 0], self.places[:, 1]], [*_ENDS])
 
 
-def find_board(spec: EnvSpec, most_outcomes: float = np.inf) -> Board | None:
+def find_board(
+    spec: EnvSpec, most_outcomes: float = np.inf, env: Env | None = None
+) -> Board | None:
     """None where it is no grid that we know, or has more outcomes than that."""
-    with suppress(UsageError), closing(make_env(spec)) as env:
+    with suppress(UsageError), opened(spec, env) as env:
         core: Any = env.unwrapped
         if hasattr(core, "gen_obs_grid"):
             return _minigrid_board(env, most_outcomes)
         if known := _map_of(core):
             cells, moves = known
-            model = finite_model(spec)
+            model = finite_model(spec, env=env)
             assert model.observations is not None
             if len(model.pair) <= most_outcomes:
                 seen, places = model.observations, np.argwhere(cells != "#")

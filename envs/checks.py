@@ -1,14 +1,40 @@
 """What every batch of Gymnasium environments asks of the data that they give."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from traceback import walk_tb
 from typing import Any
 
+import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
 from oppg.envs.observations import GRID_CODES, ObservationLayout
 from oppg.envs.values import LARGEST, as_number
 from oppg.errors import RunError
+
+STEP_RESULT = (
+    "step must return (observation, reward, terminated, truncated, info), and not the old API's "
+    "(observation, reward, done, info)"
+)
+
+
+def is_old_step_api(error: ValueError) -> bool:
+    """Whether a wrapper, or Gymnasium itself, failed to take four results for five."""
+    *_, (frame, _) = walk_tb(error.__traceback__)
+    in_gymnasium = frame.f_globals.get("__name__", "").startswith("gymnasium.")
+    in_wrapper = isinstance(frame.f_locals.get("self"), gymnasium.Wrapper)
+    return "expected 5, got 4" in str(error) and (in_gymnasium or in_wrapper)
+
+
+def seeded_reset(reset: Callable[..., Any], seed: int, count: int = 1) -> Any:
+    """Some simulators, ale-py's among them, take only seeds that fit an int32 once each of
+    their `count` members has added its index."""
+    try:
+        return reset(seed=seed)
+    except TypeError, ValueError, OverflowError:
+        if seed + count <= 2**31:
+            raise
+    return reset(seed=seed % (2**31 - count))
 
 
 class Checks:

@@ -1,6 +1,7 @@
 """Gymnasium environments stepped one after another in this process."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,16 @@ from numpy.typing import NDArray
 
 from oppg.envs.actions import ActionLayout
 from oppg.envs.batch import EnvBatch, Outcomes
-from oppg.envs.checks import Checks
+from oppg.envs.checks import STEP_RESULT, Checks, is_old_step_api, seeded_reset
+from oppg.envs.generators import keeping_generators, keeping_globals
+from oppg.envs.normalisers import PREFIX, Normalisers, Statistics, keeping_statistics, take_earned
 from oppg.envs.observations import ObservationError, ObservationLayout
 from oppg.envs.replay import ActionLog, generator_state, later_seed, pack, unpack
 from oppg.envs.spaces import Env
-from oppg.envs.values import info_numbers
+from oppg.envs.values import as_flag, as_number, info_numbers, is_reset_result
 from oppg.errors import UsageError
+
+_OPENING = "opening_normaliser:"  # names the statistics from before an episode's reset
 
 
 class LocalBatch(EnvBatch):
@@ -35,6 +40,7 @@ class LocalBatch(EnvBatch):
         self.observation_layout, self.action_layout = observation_layout, action_layout
         self.observations = np.zeros((len(envs), observation_layout.size), observation_layout.dtype)
         self._envs, self._first_index = envs, first_index
+        self._name, self._masks = name, masks
         self.first, self.member = envs[0].unwrapped, envs[0]
         self.info_keys = info_keys
         self._checks = Checks(name, observation_layout, first_index, info_keys)
@@ -50,6 +56,12 @@ class LocalBatch(EnvBatch):
         self._seeds = [0] * len(envs)
         self._openings: list[Any] = [None] * len(envs)  # each generator before its last reset
         self._returns = np.zeros(len(envs))
+        self._normalisers = [Normalisers(env) for env in envs]
+        self._opening_statistics: list[Statistics] = [{}] * len(envs)
+        self._taps = [normalisers.tap() for normalisers in self._normalisers]
+        self.normalises_rewards = any(self._taps)
+        self._waiting: Callable[[], None] | None = None  # a borrower, for an episode's end
+        self._was_awaited = False
 
     @property
     def steps(self) -> int:
@@ -68,17 +80,21 @@ class LocalBatch(EnvBatch):
         observations, plain_shape = self.observations, self._plain_shape
         rewards, ended, info_keys = [], [], self.info_keys
         for index, action in enumerate(self.action_layout.decode_batch(actions)):
-            result = self._envs[index].step(action)
+            try:
+                result = self._envs[index].step(action)
+            except ValueError as error:
+                if is_old_step_api(error):
+                    raise self._checks.fault(index, STEP_RESULT) from error
+                raise
             try:
                 observation, reward, terminated, truncated, info = result
             except TypeError, ValueError:
-                expected = "step must return (observation, reward, terminated, truncated, info)"
-                raise self._checks.fault(index, expected) from None
+                raise self._checks.fault(index, STEP_RESULT) from None
             rewards.append(reward)
             if info_keys:
                 self._checks.info(index, info, outcomes.info[row, index])
-            if terminated or truncated:
-                ended.append((index, bool(terminated), bool(truncated)))
+            if (terminated or truncated) and (as_flag(terminated) or as_flag(truncated)):
+                ended.append((index, as_flag(terminated), as_flag(truncated)))
                 self._store(index, observation, info, final=True)
                 self._endings.append((self.steps, self._first_index + index, info_numbers(info)))
             elif not info and type(observation) is np.ndarray and observation.shape == plain_shape:
@@ -89,10 +105,17 @@ class LocalBatch(EnvBatch):
         self._checks.observations(observations)
         self._checks.rewards(rewards, row_rewards := outcomes.rewards[row])
         self._returns += row_rewards
+        if self.normalises_rewards:
+            pairs = zip(self._taps, rewards, strict=True)
+            raw = [take_earned(tap) if tap else reward for tap, reward in pairs]
+            self._checks.rewards(raw, outcomes.raw_rewards[row])
         outcomes.next_observations[row] = observations
         outcomes.terminated[row] = outcomes.truncated[row] = False
         for index, terminated, truncated in ended:
             outcomes.terminated[row, index], outcomes.truncated[row, index] = terminated, truncated
+            if use := self._waiting:
+                self._waiting = None
+                use()
             self._start(index)
         if ended:
             self._checks.observations(observations)
@@ -108,11 +131,25 @@ class LocalBatch(EnvBatch):
         endings, self._endings = self._endings, []
         return endings
 
+    def statistics(self) -> list[Statistics]:
+        return [normalisers.read() for normalisers in self._normalisers]
+
+    def set_statistics(self, statistics: Sequence[Statistics]) -> None:
+        for normalisers, state in zip(self._normalisers, statistics, strict=True):
+            normalisers.write(state)
+
+    def borrow(self) -> EnvBatch | None:
+        return _Borrowed(self) if len(self._envs) == 1 else None
+
     def snapshot(self) -> list[dict[str, NDArray[Any]]]:
         records = []
         for index, seed in enumerate(self._seeds):
             origin = {"seed": seed, "steps": self._checks.steps, "opening": self._openings[index]}
+            origin["awaited"] = self._waiting is not None
             record = {"origin": pack(origin), **self._evidence(index)}
+            record |= self._normalisers[index].read()
+            for key, array in self._opening_statistics[index].items():
+                record[key.replace(PREFIX, _OPENING)] = array
             if (actions := self._log.episode(index)) is not None:
                 record["actions"] = actions
             records.append(record)
@@ -123,8 +160,9 @@ class LocalBatch(EnvBatch):
         exact, episodes = [], []
         for index, record in zip(range(len(self._envs)), snapshot, strict=True):
             origin = unpack(record["origin"])
-            self._checks.steps = origin["steps"]
+            self._checks.steps, self._was_awaited = origin["steps"], origin.get("awaited", False)
             exact.append("actions" in record and self._replay(index, origin, record))
+            self._normalisers[index].write(record)
             if exact[-1]:
                 episodes.append(record["actions"])
             else:
@@ -141,6 +179,7 @@ class LocalBatch(EnvBatch):
 
     def _start(self, index: int, seed: int | None = None) -> None:
         env = self._envs[index]
+        self._opening_statistics[index] = self._normalisers[index].read()
         if seed is None:
             self._openings[index] = generator_state(env)
             result = env.reset()
@@ -148,15 +187,19 @@ class LocalBatch(EnvBatch):
             self._seeds[index], self._openings[index] = seed, None
             # The same generator that `reset` makes, in case a wrapper drops the seed.
             env.unwrapped.np_random = seeding.np_random(seed)[0]
-            result = env.reset(seed=seed)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            result = seeded_reset(env.reset, seed)
+        if not is_reset_result(result):
             raise self._checks.fault(index, "reset must return (observation, info)")
         self._store(index, *result)
         self._log.restart(index)
         self._returns[index] = 0
+        if tap := self._taps[index]:
+            take_earned(tap)
 
-    def _store(self, index: int, observation: Any, info: object, final: bool = False) -> None:
-        if not isinstance(info, dict):
+    def _store(self, index: int, observation: Any, info: Any, final: bool = False) -> None:
+        if info is None:
+            info = {}
+        elif type(info) is not dict and not isinstance(info, Mapping):
             raise self._checks.fault(index, f"info is {info!r:.80}, not a dictionary")
         layout, mask = self.observation_layout, None
         if layout.masked:
@@ -185,6 +228,8 @@ class LocalBatch(EnvBatch):
     def _replay(self, index: int, origin: dict[str, Any], record: dict[str, NDArray[Any]]) -> bool:
         env = self._envs[index]
         world = getattr(env.unwrapped, "world", None)
+        opening = {key.replace(_OPENING, PREFIX): x for key, x in record.items() if _OPENING in key}
+        self._normalisers[index].write(opening)
         # Even for a later episode, as some environments draw their map at the seeded reset.
         self._start(index, origin["seed"])
         # A Box2D world that outlives a reset, as BipedalWalker's does, orders contacts by its
@@ -194,14 +239,43 @@ class LocalBatch(EnvBatch):
         try:
             if origin["opening"] is not None:
                 env.unwrapped.np_random.bit_generator.state = origin["opening"]
+                self._normalisers[index].write(opening)
                 self._start(index)
             for action in self.action_layout.decode_batch(record["actions"]):
                 observation, reward, terminated, truncated, info = env.step(action)
-                if terminated or truncated:
+                if as_flag(terminated) or as_flag(truncated):
                     return False
                 self._store(index, observation, info)
-                self._returns[index] += np.asarray(reward, float).item()
+                self._returns[index] += as_number(reward)
         except Exception:  # these moves raised nothing the first time, so this is another episode
             return False
+        if tap := self._taps[index]:
+            take_earned(tap)
         evidence = self._evidence(index)
         return all(np.array_equal(record[key], value) for key, value in evidence.items())
+
+
+class _Borrowed(LocalBatch):
+    """Plays in its lender's environment, between two of the lender's episodes or after all."""
+
+    def __init__(self, lender: LocalBatch) -> None:
+        layouts = lender.observation_layout, lender.action_layout
+        super().__init__(lender._envs, lender._name, *layouts, lender._masks)
+        self._lender = lender
+
+    def when_free(self, use: Callable[[], None]) -> None:
+        self._lender._waiting = use
+
+    def was_waiting(self) -> bool:
+        return self._lender._was_awaited
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        [env], [normalisers] = self._envs, self._normalisers
+        with keeping_globals(), keeping_generators(env), keeping_statistics(normalisers):
+            yield
+            # Some environments draw their map at a seeded reset, and keep it.
+            self.reset(self._lender._seeds)
+
+    def close(self) -> None:
+        """The lender closes it."""

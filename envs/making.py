@@ -9,6 +9,7 @@ from gymnasium.vector import VectorEnv
 from oppg.envs.actions import ActionLayout
 from oppg.envs.batch import EnvBatch
 from oppg.envs.compiled import compiled_batch
+from oppg.envs.normalisers import Normalisers, keeping_statistics
 from oppg.envs.observations import ObservationLayout
 from oppg.envs.pool import MujocoPool
 from oppg.envs.recipe import Recipe, usable_cores, worthwhile_processes
@@ -76,7 +77,10 @@ def make_batch(spec: EnvSpec, count: int, info_keys: Sequence[str] = ()) -> EnvB
     with ExitStack() as on_failure:
         on_failure.callback(first.close)
         source = None if spec.wrappers or spec.factory else type(first.unwrapped)
-        with explained(f"Cannot start {spec.name}", source, spec.kwargs):
+        with (
+            explained(f"Cannot start {spec.name}", source, spec.kwargs),
+            keeping_statistics(Normalisers(first)),
+        ):
             recipe = Recipe(make, spec.name, *layouts(first, spec.masks), spec.masks, keys)
         batch = _spread(spec, recipe, first, count)
         on_failure.pop_all()
@@ -84,7 +88,7 @@ def make_batch(spec: EnvSpec, count: int, info_keys: Sequence[str] = ()) -> EnvB
 
 
 def _spread(spec: EnvSpec, recipe: Recipe, first: Env, count: int) -> EnvBatch:
-    if spec.backend == "workers":
+    if spec.backend == "workers" and count > 1:
         return WorkerBatch(recipe, first, count, max(2, usable_cores()))
     # Python objects may share state with their caller, which another process would not see.
     named = spec.id is not None and not any(callable(wrapper) for wrapper in spec.wrappers)

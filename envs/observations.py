@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from oppg.envs.missions import MISSION_VOCABULARY as MISSION_VOCABULARY
 from oppg.envs.missions import mission_tokens
+from oppg.envs.values import as_array
 from oppg.errors import RunError
 
 # How many object types, colours and states a MiniGrid cell's three codes tell apart.
@@ -81,17 +82,24 @@ class ObservationPart:
 
     def _array(self, value: Any) -> NDArray[Any]:
         try:
-            array = np.asarray(value)
+            array = (
+                value
+                if type(value) is np.ndarray and value.dtype.kind in "fiub"
+                else as_array(value)
+            )
         except ValueError:
             raise ObservationError(f"{self.name} has items of unequal shapes") from None
         if array.dtype.kind not in "fiub":
             raise ObservationError(f"{self.name} is {value!r:.80}, not numbers")
         shape = (*self.shape[1:], self.shape[0]) if self.channels_last else self.shape
-        if array.shape != shape:
+        if array.shape == shape:
+            return array
+        # Axes of length 1 leave no doubt about where each number belongs.
+        if array.squeeze().shape != tuple(length for length in shape if length != 1):
             raise ObservationError(
                 f"{self.name} has shape {array.shape}, but its space declares {shape}"
             )
-        return array
+        return array.reshape(shape)
 
     def _indices(self, values: NDArray[Any]) -> list[Any]:
         indices = []
@@ -165,7 +173,7 @@ def with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
 
 def allowed_choices(mask: Any, counts: tuple[int, ...], final: bool = False) -> NDArray[np.bool_]:
     nested = isinstance(mask, tuple | list) and len(mask) > 0 and np.ndim(mask[0]) > 0
-    flat = np.concatenate(mask, axis=None) if nested else np.asarray(mask).ravel()
+    flat = np.concatenate([*map(as_array, mask)], axis=None) if nested else as_array(mask).ravel()
     if flat.size != sum(counts) or flat.dtype.kind not in "fiub":
         raise ObservationError(
             f"the action mask is {mask!r:.80}, but must be {sum(counts)} flags, one for each choice"

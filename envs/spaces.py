@@ -11,6 +11,7 @@ from gymnasium import spaces
 from oppg.envs.actions import ActionLayout, ActionPart, Path
 from oppg.envs.missions import BABYAI_MISSION_LENGTH, MINIGRID_MISSION_LENGTH, words
 from oppg.envs.observations import ObservationLayout, ObservationPart
+from oppg.envs.values import is_reset_result
 from oppg.errors import UsageError
 
 Env = gymnasium.Env[Any, Any]
@@ -73,9 +74,9 @@ def action_layout(space: Space) -> ActionLayout:
     return ActionLayout(tuple(counts), tuple(bounded), tuple(parts))
 
 
-def layers(env: Env) -> Iterator[Env]:
+def layers(env: Any) -> Iterator[Any]:
     """The wrappers from the outside in, and then the environment itself."""
-    while isinstance(env, gymnasium.Wrapper):
+    while isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
         yield env
         env = env.env
     yield env
@@ -93,9 +94,9 @@ def _masks_actions(env: Env) -> bool:
     if env.has_wrapper_attr("action_masks"):
         return True
     started: Any = env.reset(seed=0)
-    if not (isinstance(started, tuple) and len(started) == 2 and isinstance(started[1], dict)):
+    if not is_reset_result(started):
         raise UsageError(f"The reset method of {env.unwrapped} must return (observation, info).")
-    return "action_mask" in started[1]
+    return "action_mask" in (started[1] or {})
 
 
 def _leaves(space: Space, role: str, path: Path = ()) -> Iterator[tuple[Path, Space]]:

@@ -1,9 +1,10 @@
 """The description of an environment, and the making of one copy."""
 
+import copy
 import logging
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from importlib.util import find_spec
@@ -50,6 +51,13 @@ class EnvSpec:
     def name(self) -> str:
         return self.id or _name(self.factory)
 
+    @property
+    def is_users_own(self) -> bool:
+        """Whether it runs code that we know nothing of, which may drive something unique."""
+        sources = [self.factory or find_registration(self.name).entry_point]
+        sources += [_wrapper(entry).func for entry in self.wrappers]
+        return self.factory is not None or not all(map(_is_known, sources))
+
 
 def make_env(spec: EnvSpec) -> Env:
     """The upstream environment with its wrappers, whatever the backend."""
@@ -58,6 +66,14 @@ def make_env(spec: EnvSpec) -> Env:
         env.close()
         raise UsageError(f"{spec.name} is a vector environment, and this needs a single one.")
     return env
+
+
+def opened(spec: EnvSpec, env: Env | None = None) -> AbstractContextManager[Env]:
+    """To look into: `env` if one is open already, and otherwise a new one, which is closed."""
+    if env is None:
+        return closing(make_env(spec))
+    # Looking into a MiniGrid rearranges it.
+    return nullcontext(copy.deepcopy(env) if hasattr(env.unwrapped, "gen_obs_grid") else env)
 
 
 def env_maker(spec: EnvSpec, count: int = 1) -> Callable[[], Any]:
@@ -127,6 +143,11 @@ def _wrapper(entry: WrapperSpec) -> partial[Any]:
     return partial(wrapper, **kwargs)
 
 
+def _is_known(source: object) -> bool:
+    module = source if isinstance(source, str) else getattr(source, "__module__", None) or ""
+    return module.startswith(("gymnasium.", "minigrid.", "oppg."))
+
+
 def _name(function: object) -> str:
     return getattr(function, "__name__", None) or _name(getattr(function, "func", type(function)))
 
@@ -134,8 +155,6 @@ def _name(function: object) -> str:
 @contextmanager
 def explained(failure: str, source: object, kwargs: Mapping[str, Any]) -> Iterator[None]:
     """Turns what the settings caused into a message. A user's own bug keeps its traceback."""
-    module = source if isinstance(source, str) else getattr(source, "__module__", None) or ""
-    trusted = module.startswith(("gymnasium.", "minigrid.", "oppg."))
     try:
         yield
     except OppgError:
@@ -149,9 +168,11 @@ def explained(failure: str, source: object, kwargs: Mapping[str, Any]) -> Iterat
             raise UsageError(f"{failure}: {cause}") from error
         if isinstance(error, ModuleNotFoundError):
             raise UsageError(f"{failure}: {cause}. Install that package.") from error
+        if isinstance(error, TypeError) and "reset() got an unexpected keyword" in cause:
+            raise UsageError(f"{failure}: {cause}. Define reset(*, seed, options).") from error
         if isinstance(error, TypeError) and _is_about_arguments(error, kwargs):
             raise UsageError(f"{failure}: {cause}. Check its kwargs.") from error
-        if trusted:
+        if _is_known(source):
             settings = f" with {dict(kwargs)}" if kwargs else ""
             raise UsageError(f"{failure}{settings}: {type(error).__name__}: {cause}") from error
         raise

@@ -40,6 +40,15 @@ def as_number(value: Any) -> float | None:
     return None
 
 
+def as_flag(value: Any) -> bool:
+    return bool(as_number(value) if isinstance(value, list | tuple) else value)
+
+
+def is_reset_result(result: Any) -> bool:
+    is_pair = isinstance(result, tuple | list) and len(result) == 2
+    return is_pair and isinstance(result[1], Mapping | None)
+
+
 def info_numbers(info: Mapping[str, Any] | None) -> dict[str, float]:
     """Those that a log can hold, which leaves out such things as a board in one huge integer."""
     numbers = {}

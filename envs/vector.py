@@ -1,20 +1,23 @@
 """A user's own vector environment, in any autoreset mode, as a batch."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import iterate
 from numpy.typing import NDArray
 
 from oppg.envs.batch import EnvBatch, Outcomes
-from oppg.envs.checks import Checks
+from oppg.envs.checks import STEP_RESULT, Checks, is_old_step_api, seeded_reset
 from oppg.envs.local import LocalBatch
+from oppg.envs.normalisers import Normalisers, Statistics, VectorNormalisers, keeping_statistics
 from oppg.envs.observations import ObservationError
 from oppg.envs.replay import later_seed, pack, unpack
 from oppg.envs.spaces import action_layout, layouts, observation_layout
-from oppg.envs.values import info_numbers
+from oppg.envs.values import as_array, info_numbers
 from oppg.errors import UsageError
 
 Vector = VectorEnv[Any, Any, Any]
@@ -24,7 +27,9 @@ Infos = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 def vector_batch(env: Vector, name: str, masks: bool, info_keys: tuple[str, ...]) -> EnvBatch:
     try:
         if type(env) is SyncVectorEnv:  # stepping its members is faster, and can be resumed
-            return LocalBatch(env.envs, name, *layouts(env.envs[0], masks), masks, 0, info_keys)
+            with keeping_statistics(Normalisers(env.envs[0])):
+                both_layouts = layouts(env.envs[0], masks)
+            return LocalBatch(env.envs, name, *both_layouts, masks, 0, info_keys)
         return VectorBatch(env, name, masks, info_keys)
     except BaseException:
         env.close()
@@ -50,16 +55,15 @@ class VectorBatch(EnvBatch):
         self.action_layout = action_layout(env.single_action_space)
         counts = self.action_layout.counts if masks else ()
         self._mask_method = _mask_method(env) if counts else None
-        masked = counts and (
-            self._mask_method or "action_mask" in _member_info(env.reset(seed=0)[1], 0)
-        )
-        member = None
-        if isinstance(base, SyncVectorEnv | AsyncVectorEnv):
-            with base.env_fns[0]() as member:
-                if self._mode is AutoresetMode.SAME_STEP:
+        self._normalisers = VectorNormalisers(env)
+        with keeping_statistics(self._normalisers):
+            if counts and not (self._mask_method or _gives_masks(env)):
+                counts = ()
+            with _sample_member(base, self._mode) as member:
+                if member is not None and self._mode is AutoresetMode.SAME_STEP:
                     _refuse_reused_buffer(member, name)
-        space = env.single_observation_space
-        layout = observation_layout(space, counts if masked else (), member)
+                layout = observation_layout(env.single_observation_space, counts, member)
+        self.normalises_rewards = self._normalisers.tap()
         self.observation_layout = layout
         self.observations = np.zeros((env.num_envs, layout.size), layout.dtype)
         self._checks = Checks(name, layout, 0, info_keys)
@@ -71,18 +75,36 @@ class VectorBatch(EnvBatch):
         self._checks.steps = 0
         self._infos = []
         if self.restarting is not None:
+            _finish_autoresets(self._env.unwrapped, self.restarting)
             self.restarting[:] = False
-        # Gymnasium's interface promises only that one number is taken.
-        seed: Any = self._seeds if self._has_members else self._seeds[0]
-        self._store(*self._env.reset(seed=seed))
+        each: Any = self._seeds
+        if self._has_members:
+            self._store(*self._env.reset(seed=each))
+        else:  # Gymnasium's interface promises only that one number is taken
+            self._store(*seeded_reset(self._env.reset, each[0], len(each)))
+        self._normalisers.forget_rewards()
 
     def step(self, actions: NDArray[np.float32], outcomes: Outcomes, row: int) -> None:
         self._checks.steps += 1
         layout = self.action_layout
         decoded = layout.nest([part.decode(actions) for part in layout.parts])
-        batch, rewards, terminated, truncated, infos = self._env.step(decoded)
+        try:
+            result = self._env.step(decoded)
+        except ValueError as error:
+            if is_old_step_api(error):
+                raise self._checks.fault(0, STEP_RESULT) from error
+            raise
+        if len(result) != 5:
+            raise self._checks.fault(0, STEP_RESULT)
+        batch, rewards, terminated, truncated, infos = result
         self._checks.rewards(rewards, outcomes.rewards[row])
-        outcomes.terminated[row], outcomes.truncated[row] = terminated, truncated
+        outcomes.terminated[row] = as_array(terminated).ravel()
+        outcomes.truncated[row] = as_array(truncated).ravel()
+        if self.normalises_rewards:
+            raw = self._normalisers.raw_rewards(outcomes.terminated[row])
+            self._checks.rewards(raw, outcomes.raw_rewards[row])
+            if self.restarting is not None:
+                outcomes.raw_rewards[row, self.restarting] = 0
         ended = outcomes.terminated[row] | outcomes.truncated[row]
         same_step = self._mode is AutoresetMode.SAME_STEP
         if self.info_keys:
@@ -114,12 +136,24 @@ class VectorBatch(EnvBatch):
     def unseen_info_keys(self) -> list[str]:
         return list(self._checks.unseen_keys)
 
+    def statistics(self) -> list[Statistics]:
+        return self._normalisers.read()
+
+    def set_statistics(self, statistics: Sequence[Statistics]) -> None:
+        self._normalisers.write(statistics)
+        self._normalisers.forget_rewards()
+
     def snapshot(self) -> list[dict[str, NDArray[Any]]]:
-        return [{"origin": pack([seed, self._checks.steps])} for seed in self._seeds]
+        return [
+            {"origin": pack([seed, self._checks.steps]), **statistics}
+            for seed, statistics in zip(self._seeds, self.statistics(), strict=True)
+        ]
 
     def restore(self, snapshot: Sequence[dict[str, NDArray[Any]]]) -> NDArray[np.bool_]:
         origins = [unpack(record["origin"]) for record in snapshot]
-        self.reset([later_seed(seed, steps) for seed, steps in origins])
+        self.set_statistics(snapshot)
+        with keeping_statistics(self._normalisers):
+            self.reset([later_seed(seed, steps) for seed, steps in origins])
         self._checks.steps = origins[0][1]
         return np.zeros(len(snapshot), np.bool_)
 
@@ -135,7 +169,10 @@ class VectorBatch(EnvBatch):
     ) -> None:
         """A partial reset gives masks for `only` some, so the other rows stay as they are."""
         layout, rows = self.observation_layout, self.observations
-        if layout.plain and type(batch) is np.ndarray and batch.shape == rows.shape:
+        if hasattr(batch, "detach"):
+            batch = as_array(batch)
+        is_numbers = type(batch) is np.ndarray and batch.dtype.kind in "fiub"
+        if layout.plain and is_numbers and batch.shape == rows.shape:
             np.copyto(rows, batch, where=True if only is None else only[:, None])
         else:
             members = list(iterate(self._env.observation_space, batch))
@@ -178,6 +215,30 @@ def _autoreset_mode(env: Vector, name: str) -> AutoresetMode:
     if mode is AutoresetMode.NEXT_STEP and type(env) is AsyncVectorEnv and env.shared_memory:
         return AutoresetMode.DISABLED
     return mode
+
+
+def _finish_autoresets(base: Vector, pending: NDArray[np.bool_]) -> None:
+    """An AsyncVectorEnv with no shared memory would still make them after a reset."""
+    if isinstance(base, AsyncVectorEnv) and not base.shared_memory:
+        for index in np.flatnonzero(pending):
+            base.parent_pipes[index].send(("step", None))  # which this member spends on a reset
+            base.parent_pipes[index].recv()
+
+
+def _gives_masks(env: Vector) -> bool:
+    infos = env.reset(seed=0)[1]
+    return "action_mask" in (infos if isinstance(infos, Mapping) else _member_info(infos, 0))
+
+
+def _sample_member(base: Vector, mode: AutoresetMode) -> AbstractContextManager[Any]:
+    """Another copy is opened only where the space leaves a question."""
+    if isinstance(base, SyncVectorEnv):
+        return nullcontext(base.envs[0])
+    space = base.single_observation_space
+    is_clear = isinstance(space, Box | Discrete) and len(space.shape or ()) < 3
+    if isinstance(base, AsyncVectorEnv) and (mode is AutoresetMode.SAME_STEP or not is_clear):
+        return closing(base.env_fns[0]())
+    return nullcontext()
 
 
 def _mask_method(env: Vector) -> Any:

@@ -18,6 +18,8 @@ from numpy.typing import NDArray
 
 from oppg.envs.batch import EnvBatch, Outcomes
 from oppg.envs.channel import Channel
+from oppg.envs.generators import global_digest
+from oppg.envs.normalisers import Statistics
 from oppg.envs.recipe import Recipe, Trial
 from oppg.envs.serving import CLOSING_SECONDS, Board, Failure
 from oppg.envs.spaces import Env
@@ -87,6 +89,12 @@ class WorkerBatch(EnvBatch):
         shares = self._call("unseen_info_keys")
         return [key for key in self.info_keys if all(key in unseen for unseen in shares)]
 
+    def statistics(self) -> list[Statistics]:
+        return list(itertools.chain(*self._call("statistics")))
+
+    def set_statistics(self, statistics: Sequence[Statistics]) -> None:
+        self._call("set_statistics", statistics)
+
     def snapshot(self) -> list[dict[str, NDArray[Any]]]:
         return list(itertools.chain(*self._call("snapshot")))
 
@@ -122,7 +130,9 @@ class _Worker:
         self._name = f"{recipe.name}, environments {share[0]} to {share[-1]}"
         self._advice = f"Cannot make {recipe.name} in a worker. Use env.backend=gymnasium"
         try:
-            self._recipe = cloudpickle.dumps(partial(recipe.batch_like, share, trial))
+            self._recipe = cloudpickle.dumps(
+                partial(recipe.batch_like, share, trial, global_digest())
+            )
         except (pickle.PicklingError, TypeError) as error:
             raise UsageError(f"{self._advice}: {error}") from error
         ours, theirs = socket.socketpair()

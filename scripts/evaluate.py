@@ -36,22 +36,29 @@ def run(request: Request) -> int:
     from oppg.agents.sampled.streams import Streams
     from oppg.conf import objects
     from oppg.envs.making import make_batch
+    from oppg.envs.normalisers import frozen
 
     policy = load_policy(folder, config.best)
     trained = validated(TrainConfig, stored)
     objects.refuse_descriptions({"env": stored["env"]})
     network, spec = policy.network, trained.env.spec()
     max_steps = config.max_steps or trained.evaluation.max_steps
-    with make_batch(spec, evaluation_width(config.episodes)) as envs, using_threads(1):
-        layouts = envs.observation_layout, envs.action_layout
-        if layouts != (network.observation_layout, network.action_layout):
+    may_exist_once = trained.rollout.num_envs == 1 and spec.is_users_own
+    width = 1 if may_exist_once else evaluation_width(config.episodes)
+    with make_batch(spec, width) as envs, using_threads(1):
+        sees_alike = envs.observation_layout == network.observation_layout
+        if not (sees_alike and envs.action_layout.matches(network.action_layout)):
             raise UsageError(f"The policy was trained on other spaces than {spec.name} has.")
-        if video:
-            from oppg.agents.analysis.video import record
-
-            print(f"Recorded {record(policy, spec, video, config.seed, max_steps)}: {video}")
-        evaluator = Evaluator(policy.runtime, network, envs, [Streams(config.seed)])
+        envs.adopt_statistics(frozen(policy.statistics), "The policy")
+        # The best policy was chosen for its luck on the run's own episodes, too.
+        streams = Streams(config.seed, held_out=config.best)
+        evaluator = Evaluator(policy.runtime, network, envs, [streams])
         [trials] = evaluator.play(config.episodes, max_steps)
+    if video:
+        from oppg.agents.analysis.video import record
+
+        with using_threads(1):
+            print(f"Recorded {record(policy, spec, video, config.seed, max_steps)}: {video}")
     for name, returns in ("sampled", trials.sampled), ("deterministic", trials.deterministic):
         extremes = f"from {returns.min():.4g} to {returns.max():.4g}"
         print(f"{name:14}{intervals.mean(returns)}, {extremes}")

@@ -31,7 +31,7 @@ def watch_board(
 ) -> Pictures | None:
     envs, every_steps = learner.collector.envs, -(-total_steps // _PICTURES)
     if wanted is True:
-        if learner.settings.network.memory or not (board := find_board(spec)):
+        if learner.settings.network.memory or not (board := find_board(spec, env=envs.only_member)):
             raise UsageError(
                 "logging.pictures needs a policy without a memory, on one of our grids, "
                 "FrozenLake, CliffWalking or MiniGrid."
@@ -40,7 +40,7 @@ def watch_board(
     cost = max(_STEPS_FOR_AN_OUTCOME.get(part.kind, 0) for part in envs.observation_layout.parts)
     may_be_a_grid = cost and spec.id and envs.action_layout.counts in ((4,), (7,))
     is_drawn = wanted and may_be_a_grid and not learner.settings.network.memory
-    if is_drawn and (board := find_board(spec, min(total_steps / cost, 10_000))):
+    if is_drawn and (board := find_board(spec, min(total_steps / cost, 10_000), envs.only_member)):
         return Pictures(board, learner, max(every_steps, _LEAST_STEPS_BETWEEN))
     return None
 

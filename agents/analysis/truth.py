@@ -29,12 +29,13 @@ def watch_truth(
     spec: EnvSpec, wanted: bool | Literal["auto"], total_steps: int, learner: Learner
 ) -> Truth | None:
     every_steps = max(total_steps // _MEASUREMENTS, _LEAST_STEPS_BETWEEN)
+    envs = learner.collector.envs
+    actions, env = envs.action_layout, envs.only_member
     if wanted != "auto":
-        return Truth(finite_model(spec), learner, every_steps) if wanted else None
-    actions = learner.collector.envs.action_layout
-    if actions.counts and actions.size == 1:
+        return Truth(finite_model(spec, env=env), learner, every_steps) if wanted else None
+    if actions.counts and actions.size == 1 and envs.backend != "vector":
         with suppress(UsageError):
-            model = finite_model(spec, max_states=0)  # so nothing is enumerated
+            model = finite_model(spec, max_states=0, env=env)  # so nothing is enumerated
             if model.states <= _MOST_STATES_UNASKED:
                 return Truth(model, learner, every_steps)
     return None

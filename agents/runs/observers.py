@@ -1,6 +1,7 @@
 """What watches the training loop: diagnostics, evaluation, logs and the progress bar."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from tqdm import tqdm
 
@@ -68,25 +69,40 @@ class PeriodicEvaluation:
     """Keeps each seed's best policy."""
 
     def __init__(
-        self, evaluator: Evaluator, settings: EvaluationSettings, folders: Sequence[RunFolder]
+        self,
+        learner: Learner,
+        evaluator: Evaluator,
+        settings: EvaluationSettings,
+        folders: Sequence[RunFolder],
     ) -> None:
         self._evaluator = evaluator
         self._settings = settings
         self._files = [folder.policy_file(best=True) for folder in folders]
+        self._results: list[dict[str, float]] = []  # that are yet to be logged
+        self._evaluate = partial(self._play, learner)
+        if evaluator.envs.was_waiting():
+            evaluator.envs.when_free(self._evaluate)
 
     def __call__(self, iteration: Iteration) -> None:
-        if not (iteration.is_last or _crosses(iteration, self._settings.every_steps)):
-            return
-        iteration.is_detailed = True
-        learner = iteration.learner
-        played = self._evaluator.play(self._settings.episodes, self._settings.max_steps)
-        for seed, (trials, file) in enumerate(zip(played, self._files, strict=True)):
-            iteration.metrics[seed] |= trials.means()
-            score = iteration.metrics[seed]["eval_return_mean"]
+        if iteration.is_last:
+            self._evaluate()
+        elif _crosses(iteration, self._settings.every_steps):
+            self._evaluator.envs.when_free(self._evaluate)
+        for seed, results in enumerate(self._results):
+            iteration.metrics[seed] |= results
+            iteration.is_detailed = True
+        self._results = []
+
+    def _play(self, learner: Learner) -> None:
+        statistics = learner.collector.envs.pooled_statistics(len(self._files))
+        played = self._evaluator.play(self._settings.episodes, self._settings.max_steps, statistics)
+        self._results = [trials.means() for trials in played]
+        for seed, file in enumerate(self._files):
+            score = self._results[seed]["eval_return_mean"]
             if not file.exists() or score > read_policy(file)[1]["eval_return_mean"]:
                 weights = learner.population.state(seed)
                 notes = {"steps": learner.steps, "eval_return_mean": score}
-                write_policy(file, learner.agent.policy, weights, **notes)
+                write_policy(file, learner.agent.policy, weights, statistics[seed], **notes)
 
 
 class Logging:

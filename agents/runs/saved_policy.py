@@ -17,18 +17,25 @@ from oppg.agents.programs.program import Program, Runtime
 from oppg.agents.runs.folder import RunFolder
 from oppg.agents.runs.storage import Arrays, read_arrays, write_arrays
 from oppg.envs.actions import ActionLayout
+from oppg.envs.normalisers import Statistics, freeze, statistics_in
 from oppg.envs.observations import ObservationLayout, allowed_choices
 from oppg.errors import UsageError
 
 
-def write_policy(path: Path, policy: Policy, weights: dict[str, Tensor], **notes: Any) -> None:
+def write_policy(
+    path: Path,
+    policy: Policy,
+    weights: dict[str, Tensor],
+    statistics: Statistics | None = None,
+    **notes: Any,
+) -> None:
     """`weights` are an agent's; those of its policy are kept."""
     arrays = {k: tensor.cpu().numpy() for k, tensor in weights.items() if k.startswith("policy.")}
     notes["observations"] = policy.observation_layout.to_json()
     notes["actions"] = policy.action_layout.to_json()
     notes["network"] = policy.architecture.model_dump(mode="json")
     notes["custom_encoder"] = policy.trunk.encoder.custom is not None
-    write_arrays(path, arrays, notes)
+    write_arrays(path, arrays | (statistics or {}), notes)
 
 
 def read_policy(location: str | Path, best: bool = False) -> tuple[Arrays, dict[str, Any]]:
@@ -63,9 +70,11 @@ class SavedPolicy:
                 Architecture(**notes["network"]),
                 encoder,
             )
+        self.statistics = statistics_in(arrays)
+        weights = {k: torch.from_numpy(x) for k, x in arrays.items() if k not in self.statistics}
         holder = nn.ModuleDict({"policy": self.network})
         try:
-            holder.load_state_dict({name: torch.from_numpy(x) for name, x in arrays.items()})
+            holder.load_state_dict(weights)
         except RuntimeError as error:
             raise UsageError(f"The encoder is not the one that {location} has: {error}") from None
         self.runtime = Runtime(Population([holder], torch.device("cpu")), "replay")
@@ -87,6 +96,11 @@ class SavedPolicy:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._connect()
+
+    def restore_normalisers[Env](self, env: Env) -> Env:
+        """Freezes Gymnasium's normalising wrappers in `env` at training's statistics."""
+        freeze(env, self.statistics)
+        return env
 
     def reset(self, seed: int | None = None) -> None:
         """Call at each episode's start. A seed makes the sampled actions repeatable."""

@@ -17,7 +17,7 @@ from oppg.agents.runs.checkpoints import Checkpointer, have_parted, last_step, n
 from oppg.agents.runs.fine_tuning import start_from
 from oppg.agents.runs.folder import RunFolder
 from oppg.agents.runs.logs import RunLog
-from oppg.agents.runs.saved_policy import write_policy
+from oppg.agents.runs.saved_policy import read_policy, write_policy
 from oppg.agents.runs.settings import MAY_CHANGE, TrainingSettings
 from oppg.agents.runs.teachers import load_teacher
 from oppg.agents.sampled import loop
@@ -26,6 +26,7 @@ from oppg.agents.sampled.learner import Learner, Method, State
 from oppg.conf.identity import Identity
 from oppg.envs.batch import EnvBatch
 from oppg.envs.making import EnvSpec, Spaces, make_batch, spaces_of
+from oppg.envs.normalisers import frozen, pooled, statistics_in
 from oppg.errors import Interrupted, RunError, UsageError
 
 log = logging.getLogger(__name__)
@@ -153,6 +154,8 @@ def _make_learner(plan: Plan, seeds: Sequence[int], stack: ExitStack) -> Learner
         teacher = load_teacher(
             settings.teacher, envs.observation_layout, envs.action_layout, method.encoder
         )
+        theirs = frozen(statistics_in(read_policy(settings.teacher)[0]))
+        envs.adopt_statistics(theirs, f"teacher={settings.teacher}")
         method = replace(method, teacher=teacher)
     second_thread = stack.enter_context(resources.using_threads(settings.threads))
     return Learner(method, settings, envs, seeds, "replay", settings.device, second_thread)
@@ -162,18 +165,20 @@ def _make_evaluator(plan: Plan, learner: Learner, stack: ExitStack) -> Evaluator
     settings = plan.settings.evaluation
     if not settings.episodes:
         return None
+    training = learner.collector.envs
+    may_exist_once = len(training.observations) == 1 and plan.env.is_users_own
+    # A vector environment cannot be lent between episodes, but is free once training is over.
+    lent = training.borrow() or (None if settings.every_steps else training)
+    if may_exist_once and lent and not settings.kwargs:
+        return Evaluator(learner.runtime, learner.agent.policy, lent, learner.streams)
     spec = replace(plan.env, kwargs=_laid_over(plan.env.kwargs, settings.kwargs))
     count = learner.population.size * evaluation_width(settings.episodes)
     envs = stack.enter_context(make_batch(spec, count))
-    if _spaces(envs) != _spaces(learner.collector.envs):
+    if _spaces(envs) != _spaces(training):
         raise UsageError(
             "evaluation.kwargs change the environment's spaces, which must stay equal."
         )
-    if (
-        settings.every_steps
-        and envs.first is not None
-        and envs.first is learner.collector.envs.first
-    ):
+    if settings.every_steps and envs.first is not None and envs.first is training.first:
         raise UsageError(
             f"{spec.name} returned one environment twice, so evaluating would break into "
             "training's episodes. Make a new one at each call."
@@ -243,13 +248,16 @@ def _run(
                 for k, x in state.arrays.items()
                 if k.startswith("agent/")
             }
+            statistics, steps = pooled([state.arrays]), state.notes["steps"]
             write_policy(
-                folder.policy_file(), learner.agent.policy, weights, steps=state.notes["steps"]
+                folder.policy_file(), learner.agent.policy, weights, statistics, steps=steps
             )
 
     watching: list[loop.Observer] = [observers.Diagnostics(settings, learner)]
     if evaluator and settings.evaluation.every_steps:
-        watching.append(observers.PeriodicEvaluation(evaluator, settings.evaluation, folders))
+        watching.append(
+            observers.PeriodicEvaluation(learner, evaluator, settings.evaluation, folders)
+        )
     checkpointer = Checkpointer(
         folders,
         settings.checkpoint.every_steps,
@@ -270,7 +278,10 @@ def _summarise(
     evaluator: Evaluator | None,
 ) -> list[Run]:
     evaluation = settings.evaluation
-    played = evaluator.play(evaluation.episodes, evaluation.max_steps) if evaluator else []
+    statistics = learner.collector.envs.pooled_statistics(len(folders))
+    played = (
+        evaluator.play(evaluation.episodes, evaluation.max_steps, statistics) if evaluator else []
+    )
     runs = []
     for seed, folder in enumerate(folders):
         results = {

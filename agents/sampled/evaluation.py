@@ -13,6 +13,8 @@ from oppg.agents.programs.program import Runtime
 from oppg.agents.sampled.collector import Collector
 from oppg.agents.sampled.streams import Streams
 from oppg.envs.batch import EnvBatch
+from oppg.envs.generators import keeping_globals, seed_globals
+from oppg.envs.normalisers import Statistics, frozen
 
 log = logging.getLogger(__name__)
 _STRETCH = 20  # steps between looks at what has ended
@@ -40,16 +42,22 @@ class Evaluator:
         self, runtime: Runtime, policy: Policy, envs: EnvBatch, streams: Sequence[Streams]
     ) -> None:
         """`envs` holds each seed's environments in turn."""
-        self._streams = streams
+        self.envs, self._streams = envs, streams
         self._discrete = bool(policy.action_layout.counts)
         self._generators: list[np.random.Generator | None] = [None] * len(streams)
         uncompiled = Runtime(runtime.population, "plain" if runtime.mode == "plain" else "replay")
         self._collector = Collector(uncompiled, policy, envs, _STRETCH, self._generators)
 
-    def play(self, episodes: int, max_steps: int) -> list[Trials]:
-        """For each seed."""
-        sampled = self.returns(episodes, max_steps, sampled=True)
-        deterministic = self.returns(episodes, max_steps, sampled=False)
+    def play(
+        self, episodes: int, max_steps: int, statistics: Sequence[Statistics] = ()
+    ) -> list[Trials]:
+        """For each seed, with its `statistics` in the environments' own normalisers."""
+        count = len(self.envs.observations) // len(self._streams)
+        with self.envs.held():
+            if any(statistics):
+                self.envs.set_statistics([frozen(x) for x in statistics for _ in range(count)])
+            sampled = self.returns(episodes, max_steps, sampled=True)
+            deterministic = self.returns(episodes, max_steps, sampled=False)
         headline = sampled if self._discrete else deterministic
         return [Trials(*each) for each in zip(sampled, deterministic, headline, strict=True)]
 
@@ -59,10 +67,12 @@ class Evaluator:
         count = len(self._collector.memory) // len(self._streams)
         rounds = math.ceil(episodes / count)
         seeds = np.array([streams.evaluation_envs(rounds * count) for streams in self._streams])
-        returns = [
-            self._first_episodes(part.ravel().tolist(), max_steps).reshape(part.shape)
-            for part in np.hsplit(seeds, rounds)
-        ]
+        with keeping_globals():  # training may draw from them too
+            seed_globals(seeds[:, 0].tolist())
+            returns = [
+                self._first_episodes(part.ravel().tolist(), max_steps).reshape(part.shape)
+                for part in np.hsplit(seeds, rounds)
+            ]
         return np.hstack(returns)[:, :episodes]
 
     def _first_episodes(self, seeds: list[int], max_steps: int) -> NDArray[np.float64]:
@@ -73,10 +83,8 @@ class Evaluator:
         for played in range(0, max_steps, _STRETCH):
             self._collector.collect()
             self._collector.envs.drain_infos()
-            rewards, ended = (
-                tensor.flatten(0, 1).numpy().T[: max_steps - played]
-                for tensor in (rollout.rewards, rollout.terminated | rollout.truncated)
-            )
+            rewards = self._collector.raw_rewards[: max_steps - played]
+            ended = (rollout.terminated | rollout.truncated).flatten(0, 1).numpy().T[: len(rewards)]
             for reward, is_over in zip(rewards, ended, strict=True):
                 returns += reward * running
                 running &= ~is_over

@@ -10,10 +10,13 @@ import torch
 class Streams:
     """No two seeds share a stream, as they would if environment i took `seed + i`."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, held_out: bool = False) -> None:
+        """`held_out` evaluates on episodes that no run, of any seed, has evaluated on."""
         self.seed = seed
         spawned = np.random.SeedSequence(seed).spawn(5)
         self._weights, self._learning, self._envs, self._trials, self._trial_envs = spawned
+        if held_out:
+            self._trials, self._trial_envs = self._trials.spawn(2)
 
     @contextmanager
     def seeding_torch(self) -> Iterator[None]:

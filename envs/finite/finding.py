@@ -1,6 +1,5 @@
 """The true finite model of an environment, or the reason that it has none."""
 
-from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from oppg.envs.finite.choices import NoModel
 from oppg.envs.finite.model import FiniteModel
 from oppg.envs.spaces import Env, layers, layouts
-from oppg.envs.spec import EnvSpec, make_env
+from oppg.envs.spec import EnvSpec, opened
 from oppg.errors import UsageError
 
 # For MiniGrid, whose states must be found one by one. A model that is given may be of any size.
@@ -30,9 +29,11 @@ _VIEWS = {
 }
 
 
-def finite_model(spec: EnvSpec, max_states: int = MOST_ENUMERATED) -> FiniteModel:
+def finite_model(
+    spec: EnvSpec, max_states: int = MOST_ENUMERATED, env: Env | None = None
+) -> FiniteModel:
     """With each state's flat observation, the action masks and the time limit of rollouts."""
-    with closing(make_env(spec)) as env:
+    with opened(spec, env) as env:
         try:
             return _model(env, spec.masks, max_states)
         except NoModel as reason:

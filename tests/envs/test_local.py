@@ -1,3 +1,4 @@
+import itertools
 import tracemalloc
 from functools import partial
 
@@ -125,14 +126,12 @@ def test_restored_batch_goes_on_as_the_unbroken_one(name, extra):
         snapshot, broken = broken.snapshot(), make()
 
 
-@pytest.mark.parametrize(
-    "make",
-    [
-        GlobalWalk,
-        lambda: gymnasium.wrappers.NormalizeObservation(Walk()),
-        lambda: gymnasium.wrappers.NormalizeReward(Walk()),
-    ],
-)
+def ever_richer():
+    pay = itertools.count()
+    return gymnasium.wrappers.TransformReward(Walk(), lambda _: next(pay))
+
+
+@pytest.mark.parametrize("make", [GlobalWalk, ever_richer])
 def test_hidden_state_is_reported_and_a_new_episode_starts(make):
     old, new = local(make), local(make)
     old.reset([1, 2, 3])
