@@ -11,20 +11,26 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from multiprocessing import forkserver
 from multiprocessing.connection import Connection, wait
+from multiprocessing.context import ForkServerContext, SpawnContext
 from pathlib import Path
 from typing import Any
 
 import yaml
+from tqdm import tqdm
 
 from oppg.agents.runs.folder import RunFolder
 from oppg.conf.composition import Request
 from oppg.errors import Interrupted, OppgError
-from oppg.scripts.terminal import show_messages
+from oppg.scripts.terminal import flush_output, show_messages
 
 STOPPED = 128 + signal.SIGINT
 _PREEMPTED = 128 + signal.SIGTERM, -signal.SIGTERM
+STOPS = signal.SIGINT, signal.SIGTERM
+_WARNINGS = signal.SIGUSR1, signal.SIGUSR2  # from Slurm, of a time-out or a pre-emption
+_SIGTERM_SECONDS = 1  # Slurm's own may follow its warning, and a second would cut the saving
 _MOST_ATTEMPTS = 100
 _LOOK_SECONDS = 0.2
 
@@ -64,8 +70,8 @@ class Worker:
     module_folders: Sequence[str]
 
     def __call__(self, config: Any) -> int:
-        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)  # a pool's worker outlives its job
+        # A pool's worker has a start method of its own, which a job's process would not know.
+        multiprocessing.set_start_method("forkserver", force=True)
         os.chdir(self.working_folder)
         file = self.tickets / str(config["job"])
         for _ in range(_MOST_ATTEMPTS):
@@ -80,39 +86,76 @@ class Worker:
         return status
 
     def _attempt(self, ticket: Ticket, is_wanted: Callable[[], bool]) -> int:
-        # A server that has imported torch forks each job in milliseconds.
-        multiprocessing.set_start_method("forkserver", force=True)
-        multiprocessing.set_forkserver_preload(["oppg.agents.runs.training", "oppg.conf.objects"])
-        with handling_stops(signal.SIG_IGN):  # inherited, so that it lives to report the status
-            forkserver.ensure_running()
+        # submitit requeues on these, and Slurm then kills the job. So it hears after the save.
+        deferred = [number for number in _WARNINGS if callable(signal.getsignal(number))]
+        warnings: list[int] = []
         leash, handle = multiprocessing.Pipe(duplex=False)
-        process = multiprocessing.Process(target=self._work, args=(ticket, leash))
-        process.start()
-        try:
-            while process.is_alive() and is_wanted():
-                process.join(_LOOK_SECONDS)
-        finally:  # also where submitit exits, to requeue the job
-            handle.close()
-            process.join()
+        with handling(lambda number, _: warnings.append(number), deferred):
+            # Slurm and the terminal signal every process. The job's inherit this, and live on.
+            with handling(signal.SIG_IGN, [*STOPS, *deferred]):
+                context = _context()
+                process = context.Process(target=self._work, args=(ticket, leash))
+                if context.get_start_method() == "spawn":
+                    process.start()
+            if process.pid is None:  # this waits for the server's imports, and so stays stoppable
+                process.start()
+            try:
+                while process.is_alive() and is_wanted() and not warnings:
+                    process.join(_LOOK_SECONDS)
+                if warnings:
+                    process.join(_SIGTERM_SECONDS)
+            finally:
+                handle.close()
+                process.join()
+        for number in warnings[:1]:
+            signal.raise_signal(number)
         return process.exitcode or 0
 
     def _work(self, ticket: Ticket, leash: Connection) -> None:
         gc.freeze()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        _stop_when_let_go(leash)
         sys.path += [folder for folder in self.module_folders if folder not in sys.path]
         show_messages()
+        tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed job would leak
+        status = 1
         try:
-            sys.exit(importlib.import_module(f"oppg.scripts.{self.command}").run(ticket.request))
+            try:
+                _stop_when_let_go(leash)
+                status = importlib.import_module(f"oppg.scripts.{self.command}").run(ticket.request)
+            finally:
+                _ignore_stops()
         except KeyboardInterrupt as stop:
-            sys.exit(128 + stop.signal_number if isinstance(stop, Interrupted) else STOPPED)
+            status = 128 + stop.signal_number if isinstance(stop, Interrupted) else STOPPED
         except OppgError as error:
             ticket.note_failure(str(error))
         except Exception as error:
             traceback.print_exc()
             ticket.note_failure(f"{type(error).__name__}: {error}")
-        sys.exit(1)
+        flush_output()
+        # Libraries' exit handlers are still to run, and would print a KeyboardInterrupt.
+        for number in STOPS:
+            signal.signal(number, lambda *_: os._exit(status))
+        sys.exit(status)
+
+
+def _context() -> ForkServerContext | SpawnContext:
+    """Returns the quickest way to start a process that has this one's environment variables."""
+    if _variables_of_server() != os.environ:  # libraries read many of them as they are imported
+        return multiprocessing.get_context("spawn")
+    # A server that has imported torch forks each job in milliseconds.
+    multiprocessing.set_forkserver_preload(["oppg.agents.runs.training", "oppg.conf.objects"])
+    forkserver.ensure_running()
+    return multiprocessing.get_context("forkserver")
+
+
+@cache
+def _variables_of_server() -> dict[str, str]:
+    """Returns the variables as they were for the first job, which started the server."""
+    return dict(os.environ)
+
+
+def _ignore_stops() -> None:
+    for number in STOPS:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _stop_when_let_go(leash: Connection) -> None:
@@ -127,12 +170,15 @@ def _stop_when_let_go(leash: Connection) -> None:
                 return
         os.kill(os.getpid(), signal.SIGTERM)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPS)
     threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager
-def handling_stops(handler: Any) -> Iterator[None]:
-    before = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM)}
+def handling(handler: Any, numbers: Sequence[int]) -> Iterator[None]:
+    before = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield
     finally:

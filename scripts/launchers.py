@@ -1,7 +1,10 @@
 """Hands a sweep's jobs to an engine: one of Hydra's launchers, or Ray."""
 
 import logging
-from collections.abc import Sequence
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -52,9 +55,22 @@ class Launcher:
         if self._ray:
             return _on_ray(self._ray, worker, count)
         place = "hydra.sweep.dir=" + quoted(str(logs).replace("${", "\\${"))
-        with explained():
+        with explained(), _sparing_children_ctrl_c() if self.is_parallel else nullcontext():
             overrides = [place, *self._overrides, f"job=range({count})"]
             return multirun(self._loader, "sweep", worker, overrides)
+
+
+@contextmanager
+def _sparing_children_ctrl_c() -> Iterator[None]:
+    """A launcher's workers inherit a blocked SIGINT, so that they live to report on their jobs."""
+    is_over = threading.Event()
+    threading.Thread(target=is_over.wait, daemon=True).start()  # it takes the signal meanwhile
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        is_over.set()
 
 
 def _on_ray(settings: RaySettings, worker: Worker, count: int) -> list[int]:

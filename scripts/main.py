@@ -37,6 +37,7 @@ def launch() -> int:
         status = 128 + signal.SIGPIPE
     finally:
         flush_output()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # exit handlers would print a traceback
     gc.freeze()
     return status
 

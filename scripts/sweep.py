@@ -19,7 +19,7 @@ from oppg.agents.runs.folder import RunFolder
 from oppg.conf.composition import Composer, Request, explained, key_of
 from oppg.conf.kinds import checked
 from oppg.errors import RunError, UsageError
-from oppg.scripts.jobs import STOPPED, Ticket, Worker, handling_stops
+from oppg.scripts.jobs import STOPPED, STOPS, Ticket, Worker, handling
 from oppg.scripts.launchers import Launcher, is_for_launcher
 
 _LONGEST_NAME = 120
@@ -51,7 +51,7 @@ def sweep(command: str, composer: Composer, overrides: Sequence[str]) -> int:
     print(f"Running {len(requests)} jobs in {parent}", flush=True)
     worker = Worker(command, tickets, Path.cwd(), sys.path.copy())
     try:
-        with handling_stops(stop):
+        with handling(stop, STOPS):
             statuses = launcher.launch(worker, len(requests), logs)
     except Exception as error:
         if isinstance(error, UsageError):

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,11 +35,11 @@ class Outcome(NamedTuple):
 
 
 def tune(settings: TuningSettings, train: Train, out: Path, seed: int) -> tuple[Outcome, Outcome]:
-    """The untuned settings, and the best, which may be the same."""
+    """The untuned settings, and the best, which may be the same. The caller has locked `out`."""
     train({}, out / "untuned")
     untuned = Outcome(out / "untuned", {}, _score(out / "untuned", settings.objective))
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    storage = JournalStorage(JournalFileBackend(str(out / "trials.log")))
+    storage = _journal(out / "trials.log")
     study = optuna.create_study(
         storage=storage, study_name="oppg", direction="maximize", load_if_exists=True
     )
@@ -76,6 +77,14 @@ def tune(settings: TuningSettings, train: Train, out: Path, seed: int) -> tuple[
 def described(changes: Mapping[str, Any]) -> str:
     """As they would be typed."""
     return " ".join(f"{k}={json.dumps(x, separators=(',', ':'))}" for k, x in changes.items())
+
+
+def _journal(file: Path) -> JournalStorage:
+    """Opens a journal that no other search is using, without what a killed one left in it."""
+    Path(f"{file}.lock").unlink(missing_ok=True)
+    if file.exists():  # Optuna would append to half a line, and then fail to read it
+        os.truncate(file, file.read_bytes().rfind(b"\n") + 1)
+    return JournalStorage(JournalFileBackend(str(file.absolute())))
 
 
 def _distribution(dimension: Dimension) -> BaseDistribution:

@@ -14,6 +14,7 @@ from oppg.agents.analysis.board_drawing import Painter
 from oppg.agents.runs.saved_policy import SavedPolicy
 from oppg.envs.boards import find_board
 from oppg.envs.making import EnvSpec, make_env
+from oppg.envs.opengl import choose_opengl
 from oppg.envs.spaces import Env
 from oppg.errors import UsageError, require
 
@@ -43,6 +44,8 @@ def record(policy: SavedPolicy, spec: EnvSpec, file: Path, seed: int, max_steps:
 def _with_camera(spec: EnvSpec) -> tuple[Env, Callable[[], Image.Image]]:
     with closing(make_env(spec)) as plain:
         renders = "rgb_array" in plain.metadata.get("render_modes", ())
+        if renders:
+            choose_opengl(plain)
     if renders:
         env = make_env(replace(spec, kwargs={**spec.kwargs, "render_mode": "rgb_array"}))
         return env, lambda: Image.fromarray(np.asarray(env.render(), np.uint8)).convert("RGB")

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,8 +15,8 @@ from oppg.agents.analysis.report.finding import find_runs
 from oppg.scripts.main import main
 
 PLUG_IN = """
-import os, pathlib, time
-import gymnasium
+import atexit, os, pathlib, time
+import gymnasium, numba
 from oppg.agents.operators import PolynomialTarget
 
 class Mine(PolynomialTarget):
@@ -26,6 +27,11 @@ class Task(gymnasium.Env):
 
     def __init__(self, fate):
         self.fate, self.steps = fate, 0
+        if fate == "quick" and not os.path.exists("hurry"):
+            atexit.register(lambda: (pathlib.Path("exiting").touch(), time.sleep(60)))
+        if fate == "variables":
+            print("sees", os.environ["CUDA_VISIBLE_DEVICES"], numba.config.BOUNDSCHECK, flush=True)
+            raise SystemExit(0)
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
@@ -108,13 +114,13 @@ def test_joblib_survives_failures_and_ctrl_c_and_then_goes_on(project):
     with sweeping(jobs + "launcher=joblib hydra.launcher.n_jobs=2") as sweep:
         training_job(project, sweep)
         quick = project / "study/env.kwargs.fate=quick/seed_1/summary.json"
-        while not quick.exists():
+        while not (project / "exiting").exists():  # where an interrupt would print a traceback
             assert sweep.poll() is None
             time.sleep(0.02)
         os.killpg(sweep.pid, signal.SIGINT)
         output = sweep.communicate(timeout=60)[0]  # which ends when the last process has
     assert sweep.returncode == 130
-    assert output.count("Traceback") == 1  # the user's own
+    assert output.count("Traceback") == 1 and "leaked" not in output, output  # the user's own
     assert [*project.glob("study/.sweep/tickets*")] == []
     assert statuses(project) == {
         ("crash", "failed", "Its process was killed by SIGK"),
@@ -133,22 +139,68 @@ def test_joblib_survives_failures_and_ctrl_c_and_then_goes_on(project):
     assert logged_steps(project) == [*range(8, 161, 8)]
 
 
-def test_submitit_requeues_a_preempted_job_which_resumes(project):
+def test_ctrl_c_while_joblibs_workers_start_prints_no_traceback(project):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    with sweeping("env.kwargs.fate=slow seed=0,2 launcher=joblib hydra.launcher.n_jobs=2") as sweep:
+        while not any("LokyProcess" in line for line in descendants(sweep.pid).values()):
+            assert sweep.poll() is None
+        time.sleep(0.1)
+        os.killpg(sweep.pid, signal.SIGINT)
+        output = sweep.communicate(timeout=60)[0]
+    assert sweep.returncode == 130 and "Traceback" not in output, output
+
+
+def test_each_job_has_its_own_environment_variables(project):
+    names = "CUDA_VISIBLE_DEVICES", "NUMBA_BOUNDSCHECK"
+    variables = " ".join(f"+hydra.job.env_set.{name}=${{hydra:job.num}}" for name in names)
+    with sweeping(f"env.kwargs.fate=variables seed=0,2 {variables}") as sweep:
+        output = sweep.communicate(timeout=60)[0]
+    assert "sees 0 0" in output and "sees 1 1" in output, output  # numba reads its own on import
+
+
+@pytest.mark.parametrize(
+    "names", ["USR2", "USR2 CONT TERM", "CONT TERM USR2"], ids=["time-out", "warned", "unwarned"]
+)
+def test_a_job_that_slurm_signals_saves_before_it_is_requeued(project, names):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
     with sweeping("env.kwargs.fate=choice(slow) launcher=submitit_local") as sweep:
-        job = training_job(project, sweep)
-        os.kill(parent_of(parent_of(job)), signal.SIGUSR2)  # as Slurm warns submitit's task
-        time.sleep(0.3)
-        (project / "hurry").touch()
-        output = sweep.communicate(timeout=120)[0]
-    assert sweep.returncode == 0, output
-    logs = "".join(file.read_text() for file in project.glob("study/.sweep/*/*_log.*"))
-    assert "Requeued job" in logs and "Resuming at step" in logs
-    assert logged_steps(project) == [*range(8, 161, 8)]
+        task = parent_of(parent_of(training_job(project, sweep)))
+        processes = [task, *descendants(task)]
+        for name in names.split():
+            for pid in processes:  # Slurm signals every process of the job
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.Signals[f"SIG{name}"])
+        while "Requeued job" not in submitit_logs(project):
+            assert sweep.poll() is None, sweep.stdout.read()
+            time.sleep(0.01)
+        # From here on Slurm may kill it.
+        assert "Saved at step" in submitit_logs(project)
+        if names == "USR2":
+            (project / "hurry").touch()
+            output = sweep.communicate(timeout=120)[0]
+            assert sweep.returncode == 0, output
+            assert "Resuming at step" in submitit_logs(project)
+            assert logged_steps(project) == [*range(8, 161, 8)]
+
+
+def submitit_logs(project):
+    return "".join(file.read_text() for file in project.glob("study/.sweep/*/*_log.*"))
 
 
 def parent_of(pid):
     return int(subprocess.check_output(["ps", "-o", "ppid=", "-p", str(pid)]))
+
+
+def descendants(pid):
+    """The command line of each, by its id."""
+    table = subprocess.check_output(["ps", "-Aww", "-o", "pid=,ppid=,args="], text=True)
+    rows = [line.split(maxsplit=2) for line in table.splitlines()]
+    found = {}
+    while more := {
+        int(a): c for a, b, c in rows if int(b) in (pid, *found) and int(a) not in found
+    }:
+        found |= more
+    return found
 
 
 @pytest.fixture
@@ -186,6 +238,17 @@ def test_ray_runs_plug_ins_and_a_terminated_job_resumes(project, ray_address):
 
 
 @pytest.mark.parametrize(
+    ("version", "advice"), [((3, 14), "from the extra ray"), ((3, 15), "With Python 3.14")]
+)
+def test_a_missing_ray_says_where_to_get_it(project, capsys, monkeypatch, version, advice):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    monkeypatch.setattr("oppg.errors.sys", SimpleNamespace(version_info=version))
+    assert main(["train", "env=cartpole", "launcher=ray"]) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert advice in line
+
+
+@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ("seed=0,1 update.epoch=2", "Did you mean update.epochs?"),
@@ -193,6 +256,7 @@ def test_ray_runs_plug_ins_and_a_terminated_job_resumes(project, ray_address):
         ("seed=0,1 launcher=lsf", "Choose from joblib, ray, slurm"),
         ("seed=0,1 launcher.n_jobs=2", "set hydra.launcher.KEY"),
         ("seed=range(0)", "no jobs"),
+        ("gamma=interval(0,1)", "search with oppg tune"),
     ],
 )
 def test_a_sweep_that_cannot_run_writes_nothing(project, capsys, arguments, message):

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 import yaml
@@ -47,6 +48,19 @@ def test_it_finds_the_peak_and_resumes_as_if_unbroken(tmp_path):
         tune(settings, Parabola(stop_at="trial_15"), tmp_path / "b", 0)
     assert tune(settings, resumed := Parabola(), tmp_path / "b", 0)[1].changes == best.changes
     assert resumed.tried[1:] == unbroken.tried[16:]
+
+
+def test_a_search_that_was_killed_as_it_wrote_its_journal_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings = TuningSettings(trials=3, space={"x": {"low": 0.0, "high": 0.5}})
+    tune(settings, unbroken := Parabola(), Path("a"), 0)
+    with pytest.raises(KeyboardInterrupt):
+        tune(settings, Parabola(stop_at="trial_1"), Path("b"), 0)
+    Path("b/trials.log.lock").symlink_to("b/trials.log")  # as Optuna makes it
+    with Path("b/trials.log").open("a") as journal:
+        journal.write('{"op_code":6,"work')
+    tune(settings, resumed := Parabola(), Path("b"), 0)
+    assert resumed.tried[1:] == unbroken.tried[2:]
 
 
 def test_the_objective_decides_and_the_untuned_settings_can_win(tmp_path):

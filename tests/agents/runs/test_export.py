@@ -1,4 +1,6 @@
 import logging
+from importlib import import_module
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ from oppg.envs.spaces import action_layout, layouts, observation_layout
 from oppg.scripts.main import main
 
 pytest.importorskip("onnxscript")
-onnxruntime = pytest.importorskip("onnxruntime")
+onnx = pytest.importorskip("onnx")
 
 EVERY_OBSERVATION = spaces.Dict(
     numbers=spaces.Box(-50, 90, (2, 3), np.float64),
@@ -35,7 +37,6 @@ EVERY_ACTION = spaces.Dict(
     free=spaces.Box(-np.inf, np.inf, (1, 2), np.float64),
     whole=spaces.Box(0, 9, (), np.int32),
 )
-TYPES = {"float": np.float32, "uint8": np.uint8, "int64": np.int64, "bool": np.bool_}
 
 
 @pytest.fixture(autouse=True)
@@ -56,9 +57,21 @@ def saved(folder, observations, actions, encoder=None, **architecture):
     return oppg.load(folder, encoder)
 
 
+def session_of(content):
+    """In onnxruntime, or on a Python that lacks it in ONNX's reference implementation."""
+    graph = onnx.load_from_string(content).graph
+    if find_spec("onnxruntime"):
+        return graph, import_module("onnxruntime").InferenceSession(content)
+    return graph, import_module("onnx.reference").ReferenceEvaluator(content)
+
+
 def run_onnx(session, feeds):
-    typed = {x.name: np.array(feeds[x.name], TYPES[x.type[7:-1]]) for x in session.get_inputs()}
-    return dict(zip([x.name for x in session.get_outputs()], session.run(None, typed), strict=True))
+    graph, runtime = session
+    dtype = onnx.helper.tensor_dtype_to_np_dtype
+    typed = {
+        x.name: np.array(feeds[x.name], dtype(x.type.tensor_type.elem_type)) for x in graph.input
+    }
+    return dict(zip([x.name for x in graph.output], runtime.run(None, typed), strict=True))
 
 
 def test_every_space_with_masks_and_a_memory(tmp_path):
@@ -69,7 +82,7 @@ def test_every_space_with_masks_and_a_memory(tmp_path):
     (tmp_path / "config.yaml").write_text("network: {encoder: auto}")
     assert main(["export", f"run={tmp_path}", "format=onnx"]) == 0
     assert b"oppg/agents" not in (tmp_path / "policy.onnx").read_bytes()
-    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    session = session_of((tmp_path / "policy.onnx").read_bytes())
 
     EVERY_OBSERVATION.seed(0)
     memory, chosen = np.zeros((1, 4)), set()
@@ -90,7 +103,7 @@ def test_every_space_with_masks_and_a_memory(tmp_path):
 def test_minigrid_in_a_batch_draws_with_the_policys_chances(tmp_path):
     env = make_env(EnvSpec("MiniGrid-Fetch-5x5-N2-v0"))
     policy = saved(tmp_path, *layouts(env))
-    session = onnxruntime.InferenceSession(to_onnx(policy.network, deterministic=False).content)
+    session = session_of(to_onnx(policy.network, deterministic=False).content)
     seen, _ = env.reset(seed=0)
     parts = seen | {"mission": mission_tokens(seen["mission"], 20)}
     drawn = run_onnx(session, {f"observation.{k}": [x] * 4000 for k, x in parts.items()})["action"]
@@ -111,7 +124,7 @@ class FixesItsBatch(nn.Module):
 def test_a_users_encoder_that_fixes_the_batch_takes_one_observation(tmp_path):
     box = spaces.Box(-2, 2, (2,), seed=0)
     policy = saved(tmp_path, observation_layout(box), action_layout(box), FixesItsBatch)
-    session = onnxruntime.InferenceSession(to_onnx(policy.network, deterministic=True).content)
+    session = session_of(to_onnx(policy.network, deterministic=True).content)
     seen = box.sample()
     [found] = run_onnx(session, {"observation": [seen]})["action"]
     assert found == pytest.approx(policy.act(seen, deterministic=True), abs=1e-5)
