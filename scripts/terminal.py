@@ -10,6 +10,7 @@ import unicodedata
 from contextlib import suppress
 
 _IN_ASCII = {"×": "x", "±": "+-", "−": "-", "–": "-", "—": "-", "→": "->", "≤": "<=", "≥": ">="}
+_IN_ASCII |= {"°": "deg", "∇": "grad ", "·": "*", "∞": "inf", "≈": "~", "√": "sqrt ", "²": "^2"}
 
 
 def show_messages() -> None:

@@ -48,6 +48,12 @@ def test_each_help_is_spelt_out_in_ascii(monkeypatch, name):
     assert "examples:" in text and "\\u" not in text and "\\x" not in text
 
 
+def test_symbols_are_spelt_out_in_ascii(monkeypatch):
+    in_ascii(monkeypatch, "report", "--help")
+    print("∇J ± 2° at λ, é, 中")
+    assert sys.stdout.buffer.getvalue().endswith(b"grad J +- 2deg at lambda, e, \\u4e2d\n")
+
+
 def test_shown_settings_keep_their_values_in_ascii(monkeypatch):
     assert yaml.safe_load(in_ascii(monkeypatch, "train", "--show", "method='é'"))["method"] == "é"
 
