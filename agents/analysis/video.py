@@ -14,8 +14,10 @@ from oppg.agents.analysis.board_drawing import Painter
 from oppg.agents.runs.saved_policy import SavedPolicy
 from oppg.envs.boards import find_board
 from oppg.envs.making import EnvSpec, make_env
+from oppg.envs.normalisers import Normalisers, take_earned
 from oppg.envs.opengl import choose_opengl
 from oppg.envs.spaces import Env
+from oppg.envs.values import as_array, as_flag
 from oppg.errors import UsageError, require
 
 _MOST_GIF_FRAMES = 1000  # Pillow holds them all in memory
@@ -59,22 +61,25 @@ def _episode(
     policy: SavedPolicy, env: Env, seed: int, limit: int, rewards: list[float]
 ) -> Iterator[None]:
     """Pauses at each state, from the first to the last, and adds to `rewards`."""
+    tap = Normalisers(policy.restore_normalisers(env)).tap()
     observation, info = env.reset(seed=seed)
+    if tap:
+        take_earned(tap)
     policy.reset(seed)
     deterministic = not policy.network.action_layout.counts
     yield
     for _ in range(limit):
         mask = _mask(env, info) if policy.network.observation_layout.masked else None
         observation, reward, *ends, info = env.step(policy.act(observation, deterministic, mask))
-        rewards.append(float(reward))
+        rewards.append(as_array(take_earned(tap) if tap else reward).item())
         yield
-        if any(ends):
+        if any(map(as_flag, ends)):
             return
 
 
-def _mask(env: Env, info: dict[str, Any]) -> Any:
+def _mask(env: Env, info: dict[str, Any] | None) -> Any:
     has_method = env.has_wrapper_attr("action_masks")
-    return env.get_wrapper_attr("action_masks")() if has_method else info["action_mask"]
+    return env.get_wrapper_attr("action_masks")() if has_method else (info or {}).get("action_mask")
 
 
 def _write_gif(file: Path, first: Image.Image, rest: Iterator[Image.Image], fps: float) -> None:

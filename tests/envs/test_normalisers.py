@@ -127,9 +127,10 @@ def test_every_reported_return_is_raw(run, capsys, tmp_path):
     assert run.summary["return_mean"] == run.summary["eval_return_mean"] == 500
     with (run.path / "progress.csv").open() as file:
         assert {row["eval_return_mean"] for row in csv.DictReader(file)} - {""} <= {"500", "500.0"}
-    assert main(["evaluate", str(run.path), "episodes=2"]) == 0
+    assert main(["evaluate", str(run.path), "episodes=2", f"video={tmp_path}/a.gif"]) == 0
     printed = capsys.readouterr().out
     assert "Evaluation return 500" in printed
+    assert "5 steps that earned 500" in printed
 
 
 def test_evaluation_and_the_saved_policy_see_what_training_saw(train):
