@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 # Stands in a stored configuration for an object that only Python code can give again.
 FROM_PYTHON = "python:"
 _LOCK = ".lock"
+_CLAIMED: set[Path] = set()  # by this process
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,8 @@ class RunFolder:
         try:
             config = yaml.load(self.config_file.read_bytes(), yaml.CSafeLoader)
         except yaml.YAMLError as error:
-            raise UsageError(f"{self.config_file} is not valid YAML: {error}") from None
+            cause = " ".join(str(error).split())
+            raise UsageError(f"{self.config_file} is not valid YAML: {cause}") from None
         if not isinstance(config, dict):
             raise UsageError(f"{self.config_file} holds no settings.")
         return config
@@ -101,6 +103,8 @@ class RunFolder:
         """None until the run has ended."""
         if summary := _read_json(self.summary_file, {"format_version": int}):
             check_version(summary["format_version"], self.summary_file)
+            results = {"returns": list} if "iterations" in summary else {"steps": int}
+            _read_json(self.summary_file, results)
         return summary
 
     def check_free_for(
@@ -143,13 +147,7 @@ class RunFolder:
     ) -> Iterator[None]:
         """For this process alone, with `config` stored. A failure inside is noted in the folder."""
         self.check_free_for(config, may_change, identity)
-        with _usable(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                lock = FileLock(self.path / _LOCK).acquire(blocking=False)
-            except Timeout:
-                raise UsageError(f"Another process is writing to {self.path}.") from None
-        with lock:
+        with self._locked():
             self.check_free_for(config, may_change, identity)  # another may have come and gone
             text = yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
             write_atomically(self.config_file, text.encode())
@@ -162,6 +160,27 @@ class RunFolder:
                 with suppress(OSError):
                     self.error_file.write_text(f"{type(error).__name__}: {error}\n", "utf-8")
                 raise
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """A study's lock stands for its seeds', which could be more than a process may open."""
+        path = self.path.resolve()
+        is_seed = re.fullmatch(r"seed_\d+", path.name) and (path.parent / _LOCK).exists()
+        with ExitStack() as held:
+            with _usable(self.path):
+                path.mkdir(parents=True, exist_ok=True)
+                try:
+                    held.enter_context(FileLock(path / _LOCK).acquire(blocking=False))
+                    if is_seed and path.parent in _CLAIMED:
+                        held.close()
+                    elif is_seed:  # another seed's process may be taking the same look
+                        with FileLock(path.parent / _LOCK, timeout=0.5):
+                            pass
+                except Timeout:
+                    raise UsageError(f"Another process is writing to {self.path}.") from None
+            _CLAIMED.add(path)
+            held.callback(_CLAIMED.discard, path)
+            yield
 
     def write_summary(self, results: Mapping[str, Any]) -> dict[str, Any]:
         summary = {"format_version": FORMAT_VERSION, **results, **_provenance()}

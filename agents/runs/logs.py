@@ -15,6 +15,7 @@ from tensorboard.plugins.custom_scalar import layout_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from oppg.agents.runs.folder import RunFolder
+from oppg.agents.runs.progress import read_progress
 from oppg.agents.runs.storage import write_atomically
 
 # The "Custom Scalars" page: sections of charts, each with patterns for the tags that it draws.
@@ -34,18 +35,19 @@ class RunLog:
         self._rewrite_table(after)
         # TensorBoard reads files in the order of their names.
         name = f"events.out.tfevents.{time.time_ns():020d}.{os.getpid()}"
-        self._events = RecordWriter((folder.path / name).open("wb"))
+        self._events_path, self._events = folder.path / name, io.BytesIO()
         self._event(0, file_version="brain.Event:2")
         self._event(after + 1, session_log=SessionLog(status=SessionLog.START))
         self._string(0, "custom_scalars__config__", "custom_scalars", _serialised(layout))
         # As an indented block, it is shown and never read as Markdown.
         config = textwrap.indent(folder.config_file.read_text("utf-8"), "    ")
         self._string(0, "configuration", "text", config.encode())
+        self.flush()
 
     def write(self, row: Mapping[str, float], to_tensorboard: bool = True) -> None:
         row = {name: value for name, value in row.items() if math.isfinite(value)}
         if new := [name for name in row if name not in self._columns]:
-            self._table.close()
+            self.flush()
             self._columns += new
             self._rewrite_table(math.inf)
         self._writer.writerow(row)
@@ -63,20 +65,26 @@ class RunLog:
         self._event(step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
 
     def flush(self) -> None:
-        self._table.flush()
-        self._events.flush()
+        """No file stays open, as a study may have more seeds than a process may have files."""
+        pending = (
+            (self._path, self._table.getvalue().encode()),
+            (self._events_path, self._events.getvalue()),
+        )
+        for buffer in self._table, self._events:
+            buffer.seek(0)
+            buffer.truncate()
+        for path, content in pending:
+            with path.open("ab") as file:
+                file.write(content)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._table.close()
-        self._events.close()
+        self.flush()
 
     def _rewrite_table(self, last_step: float) -> None:
-        text = self._path.read_bytes() if self._path.exists() else b""
-        # A killed process may have left half a line.
-        old = csv.DictReader(io.StringIO(text[: text.rfind(b"\n") + 1].decode("utf-8-sig")))
+        old = read_progress(self._path, [self._step_name])
         rows = [row for row in old if float(row[self._step_name]) <= last_step]
         if rows:
             self._columns = list(dict.fromkeys([*rows[0], *self._columns]))
@@ -85,7 +93,7 @@ class RunLog:
         writer.writeheader()
         writer.writerows(rows)
         write_atomically(self._path, table.getvalue().encode())
-        self._table = self._path.open("a", encoding="utf-8", newline="")
+        self._table = io.StringIO()
         self._writer = csv.DictWriter(self._table, self._columns, lineterminator="\n")
 
     def _string(self, step: int, tag: str, plugin: str, content: bytes) -> None:
@@ -94,7 +102,8 @@ class RunLog:
         self._event(step, summary=Summary(value=[value]))
 
     def _event(self, step: int, **content: Any) -> None:
-        self._events.write(Event(wall_time=time.time(), step=step, **content).SerializeToString())
+        event = Event(wall_time=time.time(), step=step, **content)
+        RecordWriter(self._events).write(event.SerializeToString())
 
 
 def _serialised(layout: Layout) -> bytes:

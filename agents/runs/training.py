@@ -13,7 +13,13 @@ from typing import Any
 import torch
 
 from oppg.agents.runs import observers, resources
-from oppg.agents.runs.checkpoints import Checkpointer, have_parted, last_step, newest_states
+from oppg.agents.runs.checkpoints import (
+    Checkpointer,
+    check_resumable,
+    have_parted,
+    last_step,
+    newest_states,
+)
 from oppg.agents.runs.fine_tuning import start_from
 from oppg.agents.runs.folder import RunFolder
 from oppg.agents.runs.logs import RunLog
@@ -78,6 +84,7 @@ def _train_seeds(plan: Plan) -> list[Run]:
     ]:
         parted = have_parted([folders[seed] for seed in unfinished])
         for group in [[seed] for seed in unfinished] if parted else [unfinished]:
+            check_resumable([folders[seed] for seed in group])
             _train_together(plan, group)
     else:
         log.warning("%s is already finished, so nothing was trained.", plan.out)

@@ -114,8 +114,9 @@ class Learner:
             rows.reshape(len(order), epochs, count, -1).transpose(1, 2, 0, 3)
         )
 
-    def states(self) -> list[State]:
-        count, envs = self.settings.rollout.num_envs, self.collector.envs.snapshot()
+    def states(self, with_envs: bool = True) -> list[State]:
+        count = self.settings.rollout.num_envs
+        envs = self.collector.envs.snapshot() if with_envs else []
         states = []
         for seed, rng in enumerate(self._generators):
             arrays = {name: t.cpu().numpy().copy() for name, t in self._tensors(seed).items()}

@@ -1,7 +1,5 @@
 """Finds the runs under a folder, and how each one ended."""
 
-import csv
-import io
 import math
 import os
 import re
@@ -14,6 +12,8 @@ import numpy as np
 
 from oppg.agents.analysis.intervals import Floats
 from oppg.agents.runs.folder import FROM_PYTHON, RunFolder, flattened
+from oppg.agents.runs.progress import read_progress
+from oppg.errors import UsageError
 
 Status = Literal["finished", "unfinished", "failed", "unreadable", "repeated", "not training"]
 AXES = "steps", "seconds"
@@ -46,7 +46,9 @@ def find_runs(root: Path) -> list[FoundRun]:
         folders[:] = sorted((name for name in folders if name[0] != "."), key=natural)
         try:
             found += _runs_in(folder)
-        except (OSError, ValueError, LookupError, TypeError, csv.Error) as error:
+        except UsageError as error:
+            found.append(FoundRun(folder.path, "unreadable", str(error)))
+        except (OSError, ValueError, LookupError, TypeError) as error:
             found.append(FoundRun(folder.path, "unreadable", f"{type(error).__name__}: {error}"))
     return found
 
@@ -102,11 +104,9 @@ def _incomplete(folder: RunFolder, settings: dict[str, Any], where: str) -> Foun
 
 def _curve(folder: RunFolder) -> tuple[Floats, int]:
     """Also the last step that was logged."""
-    text = folder.progress_file.read_bytes() if folder.progress_file.exists() else b""
-    # A run that is going on, or was killed, may end in half a line.
-    lines = csv.reader(io.StringIO(text[: text.rfind(b"\n") + 1].decode("utf-8-sig")))
     wanted = [*AXES, "return_mean"]
-    steps, seconds, returns = map(next(lines, wanted).index, wanted)
-    rows = [(line[steps], line[seconds], line[returns] or "nan") for line in lines if line]
+    rows = [
+        [row[k] or "nan" for k in wanted] for row in read_progress(folder.progress_file, wanted)
+    ]
     table = np.array(rows, float).reshape(-1, 3)
     return table[np.isfinite(table).all(-1)], int(table[:, 0].max(initial=0))
