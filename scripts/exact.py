@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from oppg.agents.runs.folder import RunFolder
+from oppg.agents.runs.storage import write_atomically
 from oppg.conf.composition import Request
 from oppg.conf.schema import FOR_ROLLOUTS, ExactConfig, validated
 from oppg.errors import UsageError
@@ -25,16 +26,23 @@ def run(request: Request) -> int:
     from oppg.agents.exact.running import ExactRun
     from oppg.agents.runs.resources import using_threads
     from oppg.conf import objects
+    from oppg.conf.identity import Identity, identity_of
     from oppg.envs.finite.finding import finite_model
 
     spec, pair = config.env.spec(), objects.operators(config)
+    content = identity_of(dict(config))
+    identity = Identity(content.arguments | content.others)  # no resume= can vouch for an edit
     with using_threads(1):
         exact = ExactRun(finite_model(spec), *pair, objects.solver(config), config)
         if config.out:
             folder = RunFolder(Path(config.out).expanduser())
         else:
             folder = RunFolder.fresh(spec.name, config.method or "", "exact")
-        summary = exact.write(folder, objects.described(config.model_dump() | {"out": None}))
+        stored = objects.described(config.model_dump() | {"out": None})
+        folder.check_free_for(stored, identity=identity)
+        summary = exact.write(folder, stored)
+        # Only now, as a run that broke starts again, and so may have been mended.
+        write_atomically(folder.identity_file, identity.to_json())
     first, last = summary["returns"][0], summary["returns"][-1]
     print(
         f"J went from {first:.8g} to {last:.8g} in {config.iterations} iterations "

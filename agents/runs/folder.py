@@ -93,6 +93,9 @@ class RunFolder:
             raise UsageError(f"{self.config_file} is not valid YAML: {cause}") from None
         if not isinstance(config, dict):
             raise UsageError(f"{self.config_file} holds no settings.")
+        with suppress(KeyError, TypeError, ValueError):  # PyYAML reads a typed 1e6 as text
+            if isinstance(config["total_steps"], str):
+                config["total_steps"] = int(float(config["total_steps"]))
         return config
 
     def identity(self) -> dict[str, Any] | None:

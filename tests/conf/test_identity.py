@@ -29,6 +29,7 @@ from oppg.agents.analysis.report.grouping import grouped
 from oppg.conf.contents import watched
 from oppg.conf.identity import identity_of
 from oppg.errors import UsageError
+from oppg.scripts.main import main
 from tests.stored.parts import Penalty
 from tests.tiny_envs import Gamble
 
@@ -202,6 +203,27 @@ def test_operators_that_differ_in_private_are_two_methods(train, tmp_path):
         train(Gamble, target="softmax", projection=projection, **TINY)
     methods = [entry.method for entry in grouped(find_runs(tmp_path))]
     assert methods == [f"SoftmaxTarget-Penalty projection._hidden={x}" for x in (1, 2)]
+
+
+def test_a_run_without_an_identity_is_compared_by_name(train, tmp_path):
+    old = train(maker(1), **TINY)
+    (old.path / "identity.json").unlink()
+    assert train(maker(2), out=old.path, **TINY).summary == old.summary
+    train(maker(2), seed=1, **TINY)
+    assert len({entry.task for entry in grouped(find_runs(tmp_path))}) == 1
+
+
+def test_exact_does_not_skip_an_operator_that_was_edited(tmp_path, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(tmp_path)
+    command = ["exact", "env.id=FrozenLake-v1", "iterations=1", f"out={tmp_path / 'a'}"]
+    for size, status in (1, 0), (1, 0), (20, 2):
+        sys.modules.pop("mine", None)
+        (tmp_path / "mine.py").write_text(
+            "from oppg.agents.operators import PolynomialTarget\n"
+            f"class Mine(PolynomialTarget):\n    size = {size}\n"
+        )
+        assert main([*command, "target._target_=mine.Mine"]) == status
+    assert "target.size has changed" in capsys.readouterr().err
 
 
 def test_a_captured_seed_does_not_part_a_task(train, tmp_path):

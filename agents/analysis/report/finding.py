@@ -69,7 +69,8 @@ def _runs_in(folder: RunFolder) -> Iterator[FoundRun]:
     settings = flattened(folder.config())
     identity = folder.identity()
     content = identity and identity["arguments"] | identity["others"]
-    if content and "env.id" in content:  # an object's description may show its state
+    is_named = re.fullmatch(r"[\w:.<>]+", str(settings.get("env.id", "")))
+    if content and "env.id" in content and not is_named:  # its description may show its state
         settings["env.id"] = f"{FROM_PYTHON}{content['env.id']}"
     if not {"total_steps", "seed", "env.id"} <= settings.keys():
         yield FoundRun(folder.path, "not training")

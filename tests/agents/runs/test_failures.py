@@ -114,6 +114,16 @@ def test_progress_may_have_been_saved_by_a_spreadsheet(run, finished, resave):
     assert (run / "progress.csv").read_text().splitlines()[:-1] == original.splitlines()
 
 
+def test_a_column_of_notes_and_a_typed_total_are_kept(run):
+    lines = (run / "progress.csv").read_text().splitlines()
+    (run / "progress.csv").write_text("".join(f"{line},note\n" for line in lines))
+    config = (run / "config.yaml").read_text()
+    (run / "config.yaml").write_text(config.replace("total_steps: 768", "total_steps: 1e3"))
+    assert find_runs(run)[0].remark == "at step 768 of 1,000"
+    assert oppg.train(resume=run).summary["steps"] == 1024
+    assert (run / "progress.csv").read_text().count("note") == len(lines)
+
+
 def test_stray_files_among_the_checkpoints_are_left_alone(run):
     strays = ["step_768 (copy).safetensors", "step_1_old.safetensors", "step_09999.safetensors"]
     for name in strays:
