@@ -17,8 +17,10 @@ from oppg.agents.exact.flows import Flows
 from oppg.agents.exact.policies import TablePolicy
 from oppg.agents.exact.task import Task
 from oppg.agents.operators import EntropicTarget, KLProjection
-from oppg.agents.sampled.learner import Learner, Method
-from oppg.agents.sampled.settings import LearningSettings
+from oppg.agents.training import loop
+from oppg.agents.training.agent import Agent
+from oppg.agents.training.settings import LearningSettings
+from oppg.agents.training.wiring import Method, build_learner
 from oppg.envs.finite.finding import finite_model
 from oppg.envs.making import EnvSpec, make_batch
 
@@ -46,14 +48,14 @@ def distances(spec: EnvSpec, target: EntropicTarget, seed: int = 0) -> Distances
 
     settings = LearningSettings.model_validate(SETTINGS)
     with make_batch(spec, settings.rollout.num_envs) as envs:
-        learner = Learner(Method(target, KLProjection()), settings, envs, [seed])
-        learner.population.parameters["policy"].detach().zero_()
+        learner = build_learner(Method(target, KLProjection()), settings, envs, [seed])
+        learner.population.weights["policy"].zero_()
         learner.reset()
-        learner.collector.collect()
-        batch = learner.critic.estimate(learner.collector.rollout)
-        with learner.critic.learning(learner.shuffle(), batch):
-            improved = learner.policy.improve(batch)
-    pairs = (batch.observations * task.model.actions + batch.actions).flatten().long()
+        batch = loop.estimate(learner, loop.collect(learner)[0])
+        assert learner.critic_optimiser is not None
+        learner.critic_optimiser.fit(loop.shuffle(learner, batch), batch)
+        improved, _ = learner.population.run(Agent.improve, batch)
+    pairs = (batch.flat_observations * task.model.actions + batch.actions).flatten().long()
     weight = batch.state_weight.flatten()
     # Each pair's mean x/q, which leaves out the noise in how often it was drawn.
     ratio = torch.bincount(pairs, weight * improved.score.flatten().exp()) / pairs.bincount(weight)

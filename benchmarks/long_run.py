@@ -13,7 +13,7 @@ from unittest import mock
 from benchmarks.peers import print_header, print_row
 from benchmarks.throughput import WORKLOADS
 from oppg.agents.runs.checkpoints import Checkpointer
-from oppg.agents.sampled.loop import Iteration
+from oppg.agents.training.loop import Iteration
 from oppg.scripts.main import main as command
 
 

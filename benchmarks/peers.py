@@ -14,14 +14,13 @@ ROOT = Path(__file__).resolve().parent.parent
 OPPG = str(Path(sys.executable).with_name("oppg"))
 _PACKAGES = {
     "sb3": [
-        "torch==2.13.0",
-        "stable-baselines3==2.9.*",
-        "sb3-contrib==2.9.*",
+        "stable-baselines3",
+        "sb3-contrib",
         "gymnasium[mujoco]",
         "imageio",
         "minigrid",
     ],
-    "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "navix"],
+    "rejax": ["rejax", "jax>=0.12", "gymnax", "navix"],
 }
 
 

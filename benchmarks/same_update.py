@@ -10,14 +10,16 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+import torch
 
 from benchmarks.peers import print_header, print_row, run_peer
-from oppg.agents.sampled import loop
-from oppg.agents.sampled.learner import Learner
+from oppg.agents.training import loop
+from oppg.agents.training.learner import Learner
+from oppg.agents.training.wiring import build_learner
 from oppg.conf.composition import Composer
+from oppg.conf.planning import plan
 from oppg.conf.schema import TrainConfig, validated
 from oppg.envs.making import make_batch
-from oppg.scripts.train import plan
 
 TOLERANCE = 1e-5
 # SB3 rescales the advantages of each minibatch and we those of the batch. So the two agree with
@@ -39,17 +41,17 @@ CASES: dict[str, tuple[list[str], dict[str, Any]]] = {
 }
 _SB3_NAMES = {
     "policy.trunk.layers": "mlp_extractor.policy_net",
-    "critic.trunk.layers": "mlp_extractor.value_net",
+    "estimator.critic.trunk.layers": "mlp_extractor.value_net",
     "policy.head": "action_net",
-    "critic.head": "value_net",
-    "policy.log_std": "log_std",
+    "estimator.critic.head": "value_net",
+    "policy.distribution.log_std": "log_std",
 }
 
 
 def weights(learner: Learner) -> dict[str, Any]:
     return {
-        name.replace(ours, theirs): tensor.numpy().copy()
-        for name, tensor in learner.population.state(0).items()
+        name.replace(ours, theirs): tensor.detach().numpy().copy()
+        for name, tensor in learner.agent.named_parameters()
         for ours, theirs in _SB3_NAMES.items()
         if name.startswith(ours)
     }
@@ -63,17 +65,22 @@ def compare(env: str, ours: list[str], theirs: dict[str, Any]) -> tuple[float, f
     )
     planned = plan(validated(TrainConfig, request.values))
     with make_batch(planned.env, 8) as envs:
-        learner = Learner(planned.method, planned.settings, envs, [0])
+        learner = build_learner(planned.method, planned.settings, envs, [0])
         learner.reset()
-        before, order = weights(learner), learner.shuffle()
-        with mock.patch.object(learner, "shuffle", return_value=order):
+        before, shuffle, orders = weights(learner), loop.shuffle, []
+
+        def noted(*arguments: Any) -> Any:
+            orders.append(shuffle(*arguments))
+            return orders[-1]
+
+        with mock.patch.object(loop, "shuffle", noted):
             loop.train(learner, 1)
-    steps = {
-        name: x[0].numpy() for name, x in vars(learner.collector.rollout).items() if x is not None
-    }
+    order = orders[0].view(planned.settings.update.epochs, -1).numpy()
+    rollout = vars(learner.rollouts.experience).items()
+    steps = {k.removeprefix("flat_"): x[0].numpy() for k, x in rollout if torch.is_tensor(x)}
     with tempfile.TemporaryDirectory() as scratch:
         files = {name: str(Path(scratch, f"{name}.npz")) for name in ("given", "result")}
-        np.savez(files["given"], **before, **steps, order=order.reshape(len(order), -1))
+        np.savez(files["given"], **before, **steps, order=order)
         run_peer("sb3", "sb3_update.py", {"env": env, "settings": theirs, **files})
         after, expected = weights(learner), dict(np.load(files["result"]))
     moved, differs = (

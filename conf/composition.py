@@ -13,8 +13,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from oppg.agents.runs.folder import flattened
-from oppg.agents.sampled.settings import LearningSettings
 from oppg.agents.settings import Settings
+from oppg.agents.training.settings import LearningSettings
 from oppg.conf.hydra_internals import config_loader, store
 from oppg.conf.schema import TrainConfig, fields_of, validated
 from oppg.conf.user_files import UserFiles
@@ -22,6 +22,10 @@ from oppg.errors import UsageError
 
 # Their values are paths, which may hold what Hydra's grammar would take for syntax.
 _PATH_KEYS = "out", "run", "resume", "init", "teacher", "folder", "video"
+_PART_KEYS = (
+    r"rollout\.collector|critic\.(learner|head)|network\.(policy|critic|distribution)"
+    r"|update\.optimiser|(losses|rewards)\.\w+"
+)
 # A default that some kind replaces is a reference into this node, until anything else sets it.
 _UNSET = "oppg_unset"
 # The choice of env until a preset is named, since a defaults list cannot interpolate null.
@@ -63,6 +67,13 @@ class Composer:
     def options(self, group: str) -> list[str]:
         return _offered(self.loader.get_group_options(group))
 
+    def part_group(self, key: str, value: Any) -> str | None:
+        """Returns the group of the user's that has a file `value` for the part at `key`."""
+        if not (re.fullmatch(_PART_KEYS, key) and isinstance(value, str)):
+            return None
+        group = re.sub(r"^(losses|rewards)\..*", r"\1", key).replace(".", "/")
+        return group if value in self.options(group) else None
+
     def prepared(self, override: str) -> str:
         """As Hydra needs it. Any key may be set, as the schema explains a wrong one better."""
         key, equals, value = override.partition("=")
@@ -73,6 +84,10 @@ class Composer:
         name = key.lstrip("+")
         if name in _PATH_KEYS and value != "null" and not re.fullmatch(r"'.*'|\".*\"", value):
             value = quoted(value.replace("${", "\\${"))
+        if group := self.part_group(name, value):
+            return f"+{group}@_global_.{name}={value}"
+        if re.fullmatch(_PART_KEYS, name) and re.fullmatch(r"\w+([.:]\w+)+", value):
+            name += "._target_"  # so that its own settings can follow
         if name not in self._values and self.options(name.partition("@")[0]):
             if value == "null":
                 raise UsageError(f"{name}=null chooses nothing. Leave it out, or name one.")

@@ -1,6 +1,5 @@
 """Gives what nobody has set the default for the environment's kind of space, from kind/."""
 
-import copy
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -80,7 +79,7 @@ def _if_valid(
     schema: type[Settings], values: dict[str, Any], changes: Mapping[str, Any]
 ) -> dict[str, Any] | None:
     groups = {key.partition(".")[0] for key in changes}
-    changed = {key: copy.deepcopy(x) if key in groups else x for key, x in values.items()}
+    changed = {key: _with_new_dicts(x) if key in groups else x for key, x in values.items()}
     for key, value in changes.items():
         put(changed, key, value)
     try:
@@ -88,3 +87,8 @@ def _if_valid(
     except ValidationError:
         return None
     return changed
+
+
+def _with_new_dicts(value: Any) -> Any:
+    """Returns a copy in which a user's objects are still the same ones."""
+    return {k: _with_new_dicts(x) for k, x in value.items()} if type(value) is dict else value

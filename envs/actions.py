@@ -86,7 +86,7 @@ class ActionLayout:
 
     def nest(self, values: Sequence[Any]) -> Any:
         """One value for each part, arranged as the action space is."""
-        return _nest([(part.path, value) for part, value in zip(self.parts, values, strict=True)])
+        return nested([(part.path, value) for part, value in zip(self.parts, values, strict=True)])
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -104,12 +104,12 @@ def _rows(part: ActionPart, values: NDArray[Any]) -> list[Any]:
     return [np.asarray(value) for value in values]  # a Box holds arrays, even of shape ()
 
 
-def _nest(leaves: list[tuple[Path, Any]]) -> Any:
+def nested(leaves: list[tuple[Path, Any]]) -> Any:
     first_path, first_value = leaves[0]
     if not first_path:
         return first_value
     branches: dict[str | int, list[tuple[Path, Any]]] = {}
     for path, value in leaves:
         branches.setdefault(path[0], []).append((path[1:], value))
-    nested = {key: _nest(branch) for key, branch in branches.items()}
-    return nested if isinstance(first_path[0], str) else tuple(nested.values())
+    built = {key: nested(branch) for key, branch in branches.items()}
+    return built if isinstance(first_path[0], str) else tuple(built.values())

@@ -92,6 +92,17 @@ class EnvBatch(ABC):
         each, size = self.statistics(), len(self.observations) // groups
         return [pooled(each[start : start + size]) for start in range(0, len(each), size)]
 
+    def share_statistics(self, groups: int) -> bool:
+        """Gives each group's copies their pooled statistics, and tells whether any are learnt.
+
+        Left apart, each copy centres its own drift, which one policy for all cannot then see.
+        """
+        flags = [x for each in self.statistics() for name, x in each.items() if "updates" in name]
+        if learns := len(self.observations) > groups and bool(flags) and all(flags):
+            size = len(self.observations) // groups
+            self.set_statistics([x for x in self.pooled_statistics(groups) for _ in range(size)])
+        return learns
+
     def adopt_statistics(self, statistics: Statistics, owner: str) -> None:
         """Gives every environment those of the policy that a message would call `owner`."""
         check_wrapped(statistics, self.statistics()[0], owner)

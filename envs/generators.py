@@ -1,4 +1,4 @@
-"""The random generators that an environment may draw from besides its `np_random`."""
+"""The random generators that users' code may draw from, besides an environment's `np_random`."""
 
 import hashlib
 import random
@@ -8,46 +8,58 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from oppg.envs.replay import pack, unpack
+from oppg.envs.replay import pack
 from oppg.envs.spaces import Env, layers
 
 
-def global_state() -> NDArray[np.uint8]:
-    """Of `random`, NumPy and, if anything has imported it, torch."""
-    state: dict[str, Any] = {"random": random.getstate(), "numpy": np.random.get_state(False)}
+def global_state() -> list[Any]:
+    """Returns the state of `random`, NumPy and, if anything has imported it, torch and its GPUs."""
+    of_torch = []
     if torch := sys.modules.get("torch"):
-        state["torch"] = torch.get_rng_state().numpy().tobytes().hex()
-    return pack(state)
+        of_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+        of_torch = [state.numpy() for state in (torch.get_rng_state(), *of_gpus)]
+    return [random.getstate(), np.random.get_state(legacy=False), of_torch]
 
 
-def set_global_state(packed: NDArray[np.uint8]) -> None:
-    state = unpack(packed)
-    version, numbers, gauss = state["random"]
+def set_global_state(state: Sequence[Any]) -> None:
+    """Takes what `global_state` gave, also with lists in place of its tuples and arrays."""
+    (version, numbers, gauss), of_numpy, of_torch = state
     random.setstate((version, tuple(numbers), gauss))
-    np.random.set_state(state["numpy"])
-    if "torch" in state and (torch := sys.modules.get("torch")):
-        torch.set_rng_state(torch.frombuffer(bytearray.fromhex(state["torch"]), dtype=torch.uint8))
+    np.random.set_state(of_numpy)
+    if of_torch and (torch := sys.modules.get("torch")):
+        of_cpu, *of_gpus = (torch.tensor(each, dtype=torch.uint8) for each in of_torch)
+        torch.set_rng_state(of_cpu)
+        if of_gpus and torch.cuda.is_available():
+            torch.cuda.set_rng_state_all(of_gpus[: torch.cuda.device_count()])
 
 
 def seed_globals(entropy: Sequence[int]) -> None:
     # The key keeps these streams apart from those of the environments with the same seeds.
     seeds = np.random.SeedSequence([*map(int, entropy)], spawn_key=[1]).generate_state(3).tolist()
-    random.seed(seeds[0])
-    np.random.seed(seeds[1])
+    _seed(*seeds)
+
+
+def _seed(for_random: int, for_numpy: int, for_torch: int) -> None:
+    random.seed(for_random)
+    np.random.seed(for_numpy % 2**32)
     if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seeds[2])
+        torch.default_generator.manual_seed(for_torch % 2**64)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed_all(for_torch % 2**64)
 
 
 def global_digest() -> int:
     """A seed that follows from the global generators, without a draw from them."""
-    return int.from_bytes(hashlib.sha256(global_state().tobytes()).digest())
+    return int.from_bytes(hashlib.sha256(pack(global_state()).tobytes()).digest())
 
 
 @contextmanager
-def keeping_globals() -> Iterator[None]:
+def forked_generators(seed: int | None = None) -> Iterator[None]:
+    """Seeds the global generators for the block, if `seed` is given, and then puts them back."""
     state = global_state()
+    if seed is not None:
+        _seed(seed, seed, seed)
     try:
         yield
     finally:

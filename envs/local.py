@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from oppg.envs.actions import ActionLayout
 from oppg.envs.batch import EnvBatch, Outcomes
 from oppg.envs.checks import STEP_RESULT, Checks, is_old_step_api, seeded_reset
-from oppg.envs.generators import keeping_generators, keeping_globals
+from oppg.envs.generators import forked_generators, keeping_generators
 from oppg.envs.normalisers import PREFIX, Normalisers, Statistics, keeping_statistics, take_earned
 from oppg.envs.observations import ObservationError, ObservationLayout
 from oppg.envs.replay import ActionLog, generator_state, later_seed, pack, unpack
@@ -272,7 +272,7 @@ class _Borrowed(LocalBatch):
     @contextmanager
     def held(self) -> Iterator[None]:
         [env], [normalisers] = self._envs, self._normalisers
-        with keeping_globals(), keeping_generators(env), keeping_statistics(normalisers):
+        with forked_generators(), keeping_generators(env), keeping_statistics(normalisers):
             yield
             # Some environments draw their map at a seeded reset, and keep it.
             self.reset(self._lender._seeds)

@@ -15,7 +15,7 @@ from oppg.envs.actions import ActionLayout
 from oppg.envs.generators import global_digest, global_state, seed_globals, set_global_state
 from oppg.envs.local import LocalBatch
 from oppg.envs.observations import ObservationLayout
-from oppg.envs.replay import later_seed, unpack
+from oppg.envs.replay import later_seed, pack, unpack
 from oppg.envs.spaces import Env
 from oppg.errors import UsageError
 
@@ -45,7 +45,7 @@ class WorkerShare(LocalBatch):
     def snapshot(self) -> list[dict[str, NDArray[Any]]]:
         records = super().snapshot()
         if global_digest() != self._undrawn:
-            records[0]["global_generators"] = global_state()
+            records[0]["global_generators"] = pack(global_state())
         return records
 
     def restore(self, snapshot: Sequence[dict[str, NDArray[Any]]]) -> NDArray[np.bool_]:
@@ -53,7 +53,7 @@ class WorkerShare(LocalBatch):
         self._seed_globals([later_seed(origin["seed"], origin["steps"]) for origin in origins])
         exact = super().restore(snapshot)
         if "global_generators" in snapshot[0]:
-            set_global_state(snapshot[0]["global_generators"])
+            set_global_state(unpack(snapshot[0]["global_generators"]))
         return exact
 
     def _seed_globals(self, seeds: Sequence[int]) -> None:

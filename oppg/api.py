@@ -1,6 +1,8 @@
 """The Python interface: `oppg.train`, `oppg.load` and `oppg.validate`."""
 
 from collections.abc import Callable, Mapping
+from functools import reduce
+from operator import getitem
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +14,7 @@ if TYPE_CHECKING:
     from oppg.agents.networks.encoders import CustomEncoder
     from oppg.agents.operators import ImprovementTarget, ProjectionLoss
     from oppg.agents.runs.training import Run
-    from oppg.agents.sampled.loop import Iteration
+    from oppg.agents.training.loop import Iteration
     from oppg.conf.kinds import Settled
     from oppg.conf.schema import PairConfig
 
@@ -23,10 +25,19 @@ type Callback = Callable[[dict[str, float]], bool | None]
 
 
 def load(
-    run: str | PathLike[str], encoder: CustomEncoder | None = None, best: bool = False
+    run: str | PathLike[str],
+    encoder: CustomEncoder | None = None,
+    best: bool = False,
+    *,
+    network: Any = None,
+    distribution: Any = None,
 ) -> SavedPolicy:
-    """A run's policy. Nothing that the run names is imported, so pass a custom `encoder`."""
-    return SavedPolicy(fspath(run), encoder, best)
+    """Returns a run's policy.
+
+    Nothing that the run names is imported. So pass the class of a custom `encoder`, and the class
+    or a like object for a custom `network` (its `network.policy`) or `distribution`.
+    """
+    return SavedPolicy(fspath(run), encoder, best, network=network, distribution=distribution)
 
 
 def train(
@@ -50,13 +61,17 @@ def train(
     from oppg.agents.runs import training
     from oppg.conf.contents import watched
     from oppg.conf.objects import described
+    from oppg.conf.planning import plan
     from oppg.conf.schema import TrainConfig, validated
-    from oppg.scripts.train import plan
+    from oppg.envs.generators import forked_generators
 
     if encoder is not None:
         settings["network.encoder"] = described(encoder)
     watchers = [lambda _: _observer(callback)] if callback else []
-    with watched(env, target, projection, encoder, *settings.values()) as contents:
+    with (
+        watched(env, target, projection, encoder, *settings.values()) as contents,
+        forked_generators(0),
+    ):
         values, spaces = _settled(
             TrainConfig, "train", env, agent, target, projection, config_dir, settings
         )
@@ -77,17 +92,17 @@ def validate(
 
     Print the result for its tables, or test its `passed`.
     """
+    from oppg.conf import validating
     from oppg.conf.schema import ValidateConfig, validated
-    from oppg.scripts import validate as command
 
-    command.refuse_run_settings(settings)
+    validating.refuse_run_settings(settings)
     values, _ = _settled(
         ValidateConfig, "validate", env, agent, target, projection, config_dir, settings
     )
     config = validated(ValidateConfig, values)
-    report = command.examine(config)
+    report = validating.examine(config)
     if config.out:
-        command.write(config, report)
+        validating.write(config, report)
     return report
 
 
@@ -107,7 +122,7 @@ def _settled(
     from oppg.conf.composition import Composer, Request, put
     from oppg.conf.kinds import settled
     from oppg.conf.objects import described
-    from oppg.scripts.train import refuse_changes, resumed
+    from oppg.conf.resuming import refuse_changes, resumed
 
     composer = Composer(schema, command, [fspath(config_dir)] if config_dir else [])
     pair = {"target": target, "projection": projection}
@@ -139,14 +154,18 @@ def _settled(
         early: dict[str, Any] = described(objects)
         for key in [key for key in changes if key.partition(".")[0] in pair]:
             put(early, key, described(changes.pop(key)))  # so that projection.alpha can follow
-        request = composer.compose([f"{k}={name}" for k, name in choices.items()], early)
+        files = {k: x for k, x in flattened(changes).items() if composer.part_group(k, x)}
+        request = composer.compose([f"{k}={x}" for k, x in (choices | files).items()], early)
         values, by_kind = request.values, request.by_kind
         if objects:
             values["method"] = "-".join(
                 values[role]["_target_"].replace(":", ".").rpartition(".")[2] for role in pair
             )
-        for key, value in changes.items():
+        chosen = {key: reduce(getitem, key.split("."), values) for key in files}
+        for key, value in [*changes.items(), *chosen.items()]:
             put(values, key, value)
+        for key in [key for key in changes if any(key.startswith(f"{x}.") for x in files)]:
+            put(values, key, changes[key])
     return settled(schema, Request(values | objects, [*flattened(changes)], by_kind))
 
 

@@ -26,14 +26,17 @@ def run(request: Request) -> int:
     if video and video.suffix.lower() not in (".gif", ".mp4"):
         raise UsageError(f"video is {config.video!r}. Name a file that ends in .gif or .mp4.")
     folder = RunFolder(Path(config.run).expanduser())
-    stored = folder.config()
+    folder.config()  # refuses what is no run, before the slow import
+    from oppg.conf.identity import stored_settings
+
+    stored = stored_settings(folder)
     put(stored, "env.kwargs", stored.get("evaluation", {}).get("kwargs", {}))
     put(stored, "env", config.env)
 
     from oppg.agents.analysis import intervals
     from oppg.agents.runs.resources import using_threads
-    from oppg.agents.sampled.evaluation import Evaluator, evaluation_width
-    from oppg.agents.sampled.streams import Streams
+    from oppg.agents.training.evaluation import Evaluator, evaluation_width
+    from oppg.agents.training.streams import Streams
     from oppg.conf import objects
     from oppg.envs.making import make_batch
     from oppg.envs.normalisers import frozen
@@ -52,7 +55,7 @@ def run(request: Request) -> int:
         envs.adopt_statistics(frozen(policy.statistics), "The policy")
         # The best policy was chosen for its luck on the run's own episodes, too.
         streams = Streams(config.seed, held_out=config.best)
-        evaluator = Evaluator(policy.runtime, network, envs, [streams])
+        evaluator = Evaluator(policy.population, envs, [streams])
         [trials] = evaluator.play(config.episodes, max_steps)
     if video:
         from oppg.agents.analysis.video import record
@@ -69,12 +72,17 @@ def run(request: Request) -> int:
 
 
 def load_policy(folder: RunFolder, best: bool) -> SavedPolicy:
-    """Imports the encoder that the run names."""
+    """Imports the classes of the policy that the run names."""
     network = folder.config().get("network", {})
 
     from oppg.agents.runs.saved_policy import SavedPolicy, read_policy
     from oppg.conf import objects
 
     read_policy(folder.path, best)  # says so where the folder is a study, or has no policy
-    objects.refuse_descriptions({"network": network})
-    return SavedPolicy(folder.path, objects.encoder(network.get("encoder", "auto")), best)
+    objects.refuse_descriptions({"network": {**network, "critic": None}})
+    parts = {
+        role: objects.built(f"network.{key}", network[key])
+        for role, key in (("network", "policy"), ("distribution", "distribution"))
+        if network.get(key)
+    }
+    return SavedPolicy(folder.path, objects.encoder(network.get("encoder", "auto")), best, **parts)

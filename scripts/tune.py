@@ -17,7 +17,6 @@ from oppg.conf.composition import Request, put
 from oppg.conf.kinds import settled
 from oppg.conf.schema import TrainConfig, TuneConfig, validated
 from oppg.errors import UsageError, require
-from oppg.scripts.train import plan
 
 SCHEMA = TuneConfig
 EXAMPLES = """\
@@ -54,6 +53,7 @@ def run(request: Request) -> int:
 
     from oppg.agents.analysis.tuning import described, tune
     from oppg.agents.runs.training import train
+    from oppg.conf.planning import plan
 
     base = {key: value for key, value in values.items() if key not in own}
 

@@ -14,10 +14,10 @@ from oppg.agents.exact.iteration import iterate
 from oppg.agents.exact.policies import TablePolicy
 from oppg.agents.exact.task import Task
 from oppg.agents.operators import Categorical, PolynomialTarget, ProjectionLoss
-from oppg.agents.sampled import loop
-from oppg.agents.sampled.learner import Learner, Method
-from oppg.agents.sampled.settings import LearningSettings
 from oppg.agents.solvers.interface import Descent, Solver
+from oppg.agents.training import loop
+from oppg.agents.training.settings import LearningSettings
+from oppg.agents.training.wiring import Method, build_learner
 from oppg.envs.finite.finding import finite_model
 from oppg.envs.finite.model import Floats
 from oppg.envs.making import EnvSpec, make_batch
@@ -84,9 +84,10 @@ def sampled_returns(
         returns.append([metrics["truth/return"] for metrics in iteration.metrics])
 
     with make_batch(FOUR_ROOMS, len(seeds) * settings.rollout.num_envs) as envs:
-        learner = Learner(method, settings, envs, seeds)
+        learner = build_learner(method, settings, envs, seeds)
         # The policy is blinded, which leaves its bias as the shared logits. The critic still sees.
-        learner.population.buffers["policy.trunk.encoder.custom.features"].zero_()
+        for agent in learner.agents:
+            agent.get_buffer("policy.trunk.encoder.custom.features").zero_()
         learner.reset()
         truth = Truth(task.model, learner, settings.rollout_steps)
         loop.train(learner, iterations * settings.rollout_steps, [truth, record])

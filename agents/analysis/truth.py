@@ -7,10 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from oppg.agents.estimators.gae import GAE
+from oppg.agents.estimators.retrace import Retrace
 from oppg.agents.networks.trunk import Inputs
 from oppg.agents.operators import Categorical
-from oppg.agents.sampled.learner import Learner
-from oppg.agents.sampled.loop import Iteration
+from oppg.agents.training.agent import Agent
+from oppg.agents.training.learner import Learner
+from oppg.agents.training.loop import Iteration
 from oppg.envs.finite.finding import finite_model
 from oppg.envs.finite.model import FiniteModel
 from oppg.envs.making import EnvSpec
@@ -29,7 +32,7 @@ def watch_truth(
     spec: EnvSpec, wanted: bool | Literal["auto"], total_steps: int, learner: Learner
 ) -> Truth | None:
     every_steps = max(total_steps // _MEASUREMENTS, _LEAST_STEPS_BETWEEN)
-    envs = learner.collector.envs
+    envs = learner.rollouts.envs
     actions, env = envs.action_layout, envs.only_member
     if wanted != "auto":
         return Truth(finite_model(spec, env=env), learner, every_steps) if wanted else None
@@ -55,8 +58,9 @@ class Truth:
         self._optimum = self._task.optimal_return()
         self._inputs = Inputs(torch.from_numpy(model.views[0]).to(learner.population.device))
         self._previous: list[Solution] = []
-        learns_another = learner.agent.teacher or learner.collector.bonus
-        self._critic_learns_v = learner.critic.learns_value and not learns_another
+        agent = learner.agent
+        learns_another = agent.actor is not agent.policy or agent.rewards
+        self._critic_learns_v = type(agent.estimator) in (GAE, Retrace) and not learns_another
 
     def __call__(self, iteration: Iteration) -> None:
         steps, stride = self._learner.steps, self._learner.settings.rollout_steps
@@ -84,10 +88,15 @@ class Truth:
         from oppg.agents.exact.evaluation import Solution
 
         rows = torch.from_numpy(self._task.model.views[1])
-        log_probs, values = (x.cpu()[:, rows] for x in self._learner.population.map(self._outputs))
+        with self._learner.population.probing("policy", "estimator"):
+            outputs = self._learner.population.each(self._outputs)
+        log_probs, values = (torch.stack(x).cpu()[:, rows] for x in zip(*outputs, strict=True))
         solutions = (Solution(self._task, Categorical(each)) for each in log_probs)
         return list(zip(solutions, values, strict=True))
 
-    def _outputs(self) -> tuple[Tensor, Tensor]:
-        policy, critic = self._learner.agent.policy, self._learner.agent.critic
-        return policy(self._inputs).log_probs, critic.value(critic.trunk(self._inputs))
+    def _outputs(self, agent: Agent) -> tuple[Tensor, Tensor]:
+        actions = torch.arange(self._task.model.actions).to(self._inputs.observations.device)
+        every = actions.float().expand(len(self._inputs.observations), -1).unsqueeze(-1)
+        log_probs = agent.policy(self._inputs).log_prob(every)
+        critic = getattr(agent.estimator, "critic", None) if self._critic_learns_v else None
+        return log_probs, log_probs[:, 0] if critic is None else critic(self._inputs)

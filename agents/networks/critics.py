@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from oppg.agents.networks.layers import ACTIVATIONS, joined, linear, one_hots
 from oppg.agents.networks.moments import RunningMoments
-from oppg.agents.networks.trunk import Trunk
+from oppg.agents.networks.trunk import Inputs, Trunk
+from oppg.agents.part import Part, Spaces
 from oppg.envs.actions import ActionLayout
 
 # Up to this many discrete actions are all listed; from more, some are drawn.
@@ -19,30 +20,74 @@ def can_list(actions: ActionLayout) -> bool:
     return not actions.bounded and math.prod(actions.counts) <= MOST_LISTED
 
 
+class ValueHead(Part):
+    """The critic's last layer. Its values are returns less their running mean, over their std."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Returns a value for each row of `features`, [B, F] → [B]."""
+        raise NotImplementedError(f"{type(self).__name__} must define forward(self, features).")
+
+    def loss(self, features: Tensor, targets: Tensor) -> Tensor:
+        """Returns each row's loss, [B], which here is the squared error."""
+        errors: Tensor = self(features) - targets
+        return errors.square()
+
+
+class LinearHead(ValueHead):
+    def build_for(self, setup: Spaces) -> None:
+        layer = linear(setup.features, 1, gain=1.0)
+        self.weight, self.bias = layer.weight, layer.bias
+
+    def forward(self, features: Tensor) -> Tensor:
+        return nn.functional.linear(features, self.weight, self.bias).squeeze(-1)
+
+
 class Critic(nn.Module):
     """V, and with `advantages` also A, for Q = V + A − the mean of A under π."""
 
-    def __init__(self, trunk: Trunk, advantages: nn.Module | None, normalise: bool) -> None:
+    def __init__(
+        self,
+        trunk: Trunk,
+        head: ValueHead,
+        advantages: nn.Module | None,
+        normalise: bool,
+        shares_trunk: bool = False,
+    ) -> None:
         super().__init__()
-        self.trunk = trunk
-        self.head = linear(trunk.width, 1, gain=1.0)
-        self.advantages = advantages
+        self.trunk, self.head, self.advantages = trunk, head, advantages
         self.returns = RunningMoments(()) if normalise else None
+        self._shares_trunk = shares_trunk
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        """Returns V, [B]."""
+        return self.value(self.trunk(inputs))
 
     def value(self, features: Tensor) -> Tensor:
-        standard: Tensor = self.head(features).squeeze(-1)
+        standard: Tensor = self.head(features)
         return standard if self.returns is None else self.returns.restore(standard)
+
+    def value_loss(self, features: Tensor, returns: Tensor) -> Tensor:
+        """Returns each row's loss, [B], in units that do not depend on the rewards'."""
+        targets = returns if self.returns is None else self.returns.standardise(returns)
+        return self.head.loss(features, targets)
 
     def advantage(self, features: Tensor, actions: Tensor) -> Tensor:
         """[B, K, A] → [B, K], not yet centred."""
         assert self.advantages is not None
         standard: Tensor = self.advantages(features, actions)
-        return standard if self.returns is None else standard * self.returns.spread
+        return standard if self.returns is None else standard * self.returns.std
 
     def squared(self, error: Tensor) -> Tensor:
-        """In units that do not depend on the rewards'."""
-        standard = error if self.returns is None else error * self.returns.inverse_spread
+        """Returns an error's square in the same units as `value_loss`."""
+        standard = error if self.returns is None else error * self.returns.inverse_std
         return standard.square()
+
+    def observe(self, observations: Tensor, returns: Tensor, valid: Tensor | None) -> None:
+        """Updates the normalisers, but for those of a trunk that is the policy's."""
+        if not self._shares_trunk:
+            self.trunk.encoder.observe(observations, valid)
+        if self.returns is not None:
+            self.returns.observe(returns, valid)
 
 
 class ListedAdvantages(nn.Module):

@@ -1,6 +1,7 @@
 """Flat observations [B, D] become features [B, F], each part in the way that suits its kind."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from oppg.agents.networks.grids import GridEncoder
 from oppg.agents.networks.layers import joined, one_hots
 from oppg.agents.networks.moments import RunningMoments
+from oppg.envs.actions import nested
 from oppg.envs.observations import (
     MISSION_VOCABULARY,
     ObservationLayout,
@@ -18,12 +20,34 @@ from oppg.envs.observations import (
 CustomEncoder = Callable[[dict[str, tuple[int, ...]]], nn.Module]
 
 
+def structured(layout: ObservationLayout, flat: Tensor) -> Any:
+    """Returns copies of flat observations [..., D], nested and shaped as their space has them.
+
+    Categories and words are int64, and all else is float32. A mask is left out.
+    """
+    leaves = []
+    for part, where in layout.slices[: -1 if layout.masked else None]:
+        dtype = torch.int64 if part.kind in ("categories", "mission") else torch.float32
+        values = flat[..., where].to(dtype, copy=True)
+        if part.starts:
+            values += values.new_tensor(part.starts)
+        values = values.reshape((*flat.shape[:-1], *part.shape))
+        leaves.append((part.path, values.movedim(-3, -1) if part.channels_last else values))
+    return nested(leaves)
+
+
 class Encoder(nn.Module):
-    def __init__(self, layout: ObservationLayout, kind: str | CustomEncoder) -> None:
+    def __init__(
+        self, layout: ObservationLayout, kind: str | CustomEncoder, network: nn.Module | None = None
+    ) -> None:
+        """A user's `network` takes the place of any `kind`."""
         super().__init__()
         self._layout = layout
         self._chosen = [part for part in layout.parts if part.kind != "mask"]
-        self.custom = None
+        self.is_network = network is not None
+        self.custom = network
+        if self.is_network:
+            return
         if callable(kind):
             self.custom = kind({_name(part): part.shape for part in self._chosen})
         elif kind == "flatten":
@@ -33,10 +57,15 @@ class Encoder(nn.Module):
             self.parts = nn.ModuleList(_KINDS[part.kind](part) for part in self._chosen)
 
     def forward(self, observations: Tensor) -> Tensor:
-        pieces = self._pieces(observations)
         if self.custom is not None:
-            features: Tensor = self.custom(dict(zip(map(_name, self._chosen), pieces, strict=True)))
+            if self.is_network:
+                given = structured(self._layout, observations)
+            else:  # copies, which it may change in place
+                copies = map(Tensor.clone, self._pieces(observations))
+                given = dict(zip(map(_name, self._chosen), copies, strict=True))
+            features: Tensor = self.custom(given)
             return features
+        pieces = self._pieces(observations)
         missions = [
             x for part, x in zip(self._chosen, pieces, strict=True) if part.kind == "mission"
         ]

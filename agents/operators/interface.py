@@ -12,10 +12,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from oppg.agents.operators.distributions import Distribution
 from oppg.agents.operators.records import Record, Scalar, same
+from oppg.agents.part import Part
 
 
 class Evaluation(Record):
@@ -150,10 +151,28 @@ class Claim(NamedTuple):
 Claims = Mapping[type, Claim | Callable[[Any, Any], Claim]]
 
 
-class ImprovementTarget(nn.Module, ABC):
+# What an operator may promise of its `forward`, and the value that promises nothing.
+_PROMISES = {"linear_power": None, "power": None} | dict.fromkeys(
+    ["least_at_target", "takes_returns", "takes_episodes"], False
+)
+
+
+class _Operator(Part, ABC):
+    claims: Claims
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A promise is about one `forward`, so a subclass that has another must make it again."""
+        super().__init_subclass__(**options)
+        for name, nothing in _PROMISES.items():
+            author = next((kind for kind in cls.__mro__ if name in vars(kind)), object)
+            forward = getattr(author, "forward", cls.forward)
+            if forward is not cls.forward and not hasattr(forward, "__isabstractmethod__"):
+                setattr(cls, name, nothing)
+
+
+class ImprovementTarget(_Operator):
     """Says which better policy to aim for. Called once an iteration, on the whole batch."""
 
-    claims: Claims
     takes_returns = False  # whether, by design, one noisy return stands for Q inside a curve
     takes_episodes = False  # whether it has a trajectory form, by scoring each Q on its own
     needs_teacher = False  # whether it gains nothing unless π is another policy than the learner's
@@ -168,10 +187,8 @@ class ImprovementTarget(nn.Module, ABC):
     def forward(self, evaluation: Evaluation) -> ImprovedPolicy: ...
 
 
-class ProjectionLoss(nn.Module, ABC):
+class ProjectionLoss(_Operator):
     """Says how far a policy is from the improved one. Called on each minibatch."""
-
-    claims: Claims
 
     @property
     def power(self) -> Scalar | None:

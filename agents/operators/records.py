@@ -1,11 +1,10 @@
-"""Named bundles of tensors that can be sliced, mapped over seeds and compiled."""
+"""Named bundles of tensors, and functions that reach every tensor in a nest of them."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self, dataclass_transform
 
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 # A setting is a float, or a tensor without dimensions while a schedule moves it.
 Scalar = float | Tensor
@@ -26,32 +25,47 @@ def checked_alpha(alpha: float) -> float:
 
 @dataclass_transform(frozen_default=True)
 class Record:
-    """Subclasses are frozen dataclasses that torch's transforms can look inside."""
+    """Subclasses are frozen dataclasses whose tensors can be changed all at once."""
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, eq=False)(cls)
-        names = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
-
-        def flatten(record: Record) -> tuple[list[Any], Any]:
-            values = {name: getattr(record, name) for name in names}
-            nested = vars(record).get("_nested") or [
-                name for name in names if isinstance(values[name], Tensor | Record | dict | list)
-            ]
-            return [values.pop(name) for name in nested], (nested, values)
-
-        def unflatten(children: Any, context: Any) -> Record:
-            nested, fixed = context
-            record = cls(**dict(zip(nested, children, strict=True)), **fixed)
-            # vmap fills a record with integers, and expects to find them again as its leaves.
-            vars(record)["_nested"] = nested
-            return record
-
-        pytree.register_pytree_node(cls, flatten, unflatten)
 
     def replace(self, **changes: Any) -> Self:
+        """Returns a copy with other values in some fields."""
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Self:
-        """Applies `change` to every tensor that has a batch dimension."""
-        changed: Self = pytree.tree_map(lambda leaf: change(leaf) if leaf.dim() else leaf, self)
-        return changed
+        """Returns a copy with `change` applied to every tensor that has a batch dimension."""
+        return map_tensors(lambda tensor: change(tensor) if tensor.dim() else tensor, self)
+
+
+def map_tensors[Nest](change: Callable[[Tensor], Any], nest: Nest) -> Nest:
+    """Returns a copy of nested records, dictionaries, lists and tuples with each tensor changed."""
+    found: Any = nest
+    if isinstance(nest, Tensor):
+        found = change(nest)
+    elif isinstance(nest, Record):
+        found = object.__new__(type(nest))
+        vars(found).update(map_tensors(change, vars(nest)))
+    elif isinstance(nest, dict):
+        found = {key: map_tensors(change, value) for key, value in nest.items()}
+    elif isinstance(nest, list | tuple):
+        items = [map_tensors(change, item) for item in nest]
+        found = getattr(nest, "_make", type(nest))(items)
+    return found  # type: ignore[no-any-return]
+
+
+def tensors_in(nest: Any) -> list[Tensor]:
+    """Returns the tensors that `map_tensors` would reach, in its order."""
+    if isinstance(nest, Tensor):
+        return [nest]
+    nest = vars(nest) if isinstance(nest, Record) else nest
+    items = nest.values() if isinstance(nest, dict) else nest
+    is_nested = isinstance(nest, dict | list | tuple)
+    return [tensor for item in items for tensor in tensors_in(item)] if is_nested else []
+
+
+def with_tensors[Nest](nest: Nest, tensors: Iterable[Tensor]) -> Nest:
+    """Returns a copy of `nest` that holds `tensors` in the places of its own."""
+    remaining = iter(tensors)
+    return map_tensors(lambda _: next(remaining), nest)

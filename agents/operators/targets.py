@@ -111,6 +111,7 @@ class TransformedTarget(ImprovementTarget):
         if not (found[0] > 0 and found[-1] > found[0] and (found.diff() >= 0).all()):
             raise ValueError("f must be positive and increasing, and from 0.1 to 10 it is not.")
         self.f = f
+        self._calls_user_code = getattr(torch, getattr(f, "__name__", ""), None) is not f
 
     def forward(self, evaluation: Evaluation) -> ImprovedPolicy:
         q, v = (_positive(self.f(_positive(x))).log() for x in (evaluation.q, evaluation.v))

@@ -12,8 +12,8 @@ from pathlib import Path
 from oppg.agents.runs.folder import RunFolder
 from oppg.agents.runs.progress import read_progress
 from oppg.agents.runs.storage import DamagedFileError, read_arrays, write_arrays
-from oppg.agents.sampled.learner import State
-from oppg.agents.sampled.loop import Iteration
+from oppg.agents.training.learner import State
+from oppg.agents.training.loop import Iteration
 from oppg.envs.watchdog import Watchdog
 from oppg.errors import Interrupted, UsageError
 

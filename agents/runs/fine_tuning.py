@@ -1,13 +1,14 @@
 """Starting from another run's weights."""
 
+import itertools
 from pathlib import Path
 
 import torch
 
 from oppg.agents.runs.checkpoints import newest_states
 from oppg.agents.runs.folder import RunFolder
-from oppg.agents.runs.saved_policy import read_policy
-from oppg.agents.sampled.learner import Learner
+from oppg.agents.runs.saved_policy import load_policy_state, read_policy
+from oppg.agents.training.learner import Learner
 from oppg.envs.actions import ActionLayout
 from oppg.envs.normalisers import statistics_in
 from oppg.envs.observations import ObservationLayout
@@ -23,17 +24,26 @@ def start_from(run: str, learner: Learner) -> None:
     if observations != policy.observation_layout or not actions.matches(policy.action_layout):
         raise UsageError(f"init={run} was trained on other observation or action spaces.")
     for key in "hidden", "activation", "memory", "encoder":
-        theirs, ours = notes["network"][key], policy.architecture.model_dump(mode="json")[key]
+        theirs, ours = (
+            notes["network"][key],
+            policy.architecture.model_dump(mode="json", include={key})[key],
+        )
         if theirs != ours:
             raise UsageError(f"init={run} has network.{key}={theirs}, not {ours}. Set the same.")
-    if not learner.agent.teacher:  # who acts, and needs its own
-        learner.collector.envs.adopt_statistics(statistics_in(arrays), f"init={run}")
+    if learner.agent.actor is policy:  # another that acts needs its own
+        learner.rollouts.envs.adopt_statistics(statistics_in(arrays), f"init={run}")
     # A critic's head means nothing on another trunk than the one that it was fitted on.
     fits = notes["network"]["shared"] == policy.architecture.shared
-    for state in (fits and newest_states([RunFolder(Path(run).expanduser())])) or []:
-        critic = {k: x for k, x in state.arrays.items() if k.startswith("agent/critic.")}
-        arrays |= {name.removeprefix("agent/"): array for name, array in critic.items()}
-    for seed in range(learner.population.size):
-        for name, tensor in learner.population.state(seed).items():
-            if name in arrays and arrays[name].shape == tensor.shape:
-                tensor.copy_(torch.from_numpy(arrays[name]))
+    states = (fits and newest_states([RunFolder(Path(run).expanduser())])) or []
+    for agent, state in itertools.product(learner.agents, states):
+        weights = agent.estimator.state_dict(prefix="agent.estimator.")
+        for name, tensor in weights.items():
+            stored = state.arrays.get(name) if ".critic." in name else None
+            if (
+                stored is not None
+                and isinstance(tensor, torch.Tensor)
+                and stored.shape == tensor.shape
+            ):
+                tensor.copy_(torch.from_numpy(stored))
+    for agent in learner.agents:
+        load_policy_state(agent.policy, arrays, notes)

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 from filelock import FileLock, Timeout
 
+from oppg.agents.runs.migrations import migrate_settings
 from oppg.agents.runs.settings import TrainingSettings
 from oppg.agents.runs.storage import (
     FORMAT_VERSION,
@@ -93,6 +94,7 @@ class RunFolder:
             raise UsageError(f"{self.config_file} is not valid YAML: {cause}") from None
         if not isinstance(config, dict):
             raise UsageError(f"{self.config_file} holds no settings.")
+        migrate_settings(config)
         with suppress(KeyError, TypeError, ValueError):  # PyYAML reads a typed 1e6 as text
             if isinstance(config["total_steps"], str):
                 config["total_steps"] = int(float(config["total_steps"]))

@@ -9,9 +9,11 @@ from oppg.agents.runs.folder import RunFolder
 from oppg.agents.runs.logs import Layout, RunLog
 from oppg.agents.runs.saved_policy import read_policy, write_policy
 from oppg.agents.runs.settings import EvaluationSettings, TrainingSettings
-from oppg.agents.sampled.evaluation import Evaluator
-from oppg.agents.sampled.learner import Learner
-from oppg.agents.sampled.loop import Iteration
+from oppg.agents.state import Arrays, save_module
+from oppg.agents.training.agent import Agent
+from oppg.agents.training.evaluation import Evaluator
+from oppg.agents.training.learner import Learner
+from oppg.agents.training.loop import Iteration
 
 COLUMNS = "steps", "seconds", "return_mean", "length_mean", "episodes"
 LAYOUT: Layout = {
@@ -56,13 +58,17 @@ class Diagnostics:
         if not (is_first or iteration.is_last or _crosses(iteration, self._every_steps)):
             return
         iteration.is_detailed = True
-        for name, values in learner.policy.measure(iteration.batch, iteration.improved).items():
+        with learner.population.probing("policy", "projection", "losses"):
+            measured = learner.population.run(Agent.measure, iteration.batch, iteration.improved)
+        for name, values in (measured | iteration.diagnostics).items():
             for metrics, value in zip(iteration.metrics, values.tolist(), strict=True):
                 metrics[name] = value
         (steps, seconds), self._last = self._last, (learner.steps, learner.seconds)
         for metrics in iteration.metrics:
             metrics["steps_per_second"] = (learner.steps - steps) / (learner.seconds - seconds)
-            metrics |= {f"schedule/{name}": value for name, value in learner.dials.values.items()}
+            metrics |= {
+                f"schedule/{name}": value for name, value in learner.schedules.values.items()
+            }
 
 
 class PeriodicEvaluation:
@@ -94,15 +100,16 @@ class PeriodicEvaluation:
         self._results = []
 
     def _play(self, learner: Learner) -> None:
-        statistics = learner.collector.envs.pooled_statistics(len(self._files))
+        statistics = learner.rollouts.envs.pooled_statistics(len(self._files))
         played = self._evaluator.play(self._settings.episodes, self._settings.max_steps, statistics)
         self._results = [trials.means() for trials in played]
         for seed, file in enumerate(self._files):
             score = self._results[seed]["eval_return_mean"]
             if not file.exists() or score > read_policy(file)[1]["eval_return_mean"]:
-                weights = learner.population.state(seed)
+                policy, arrays = learner.agents[seed].policy, Arrays()
+                stored = arrays, save_module(policy, "agent.policy", arrays)
                 notes = {"steps": learner.steps, "eval_return_mean": score}
-                write_policy(file, learner.agent.policy, weights, statistics[seed], **notes)
+                write_policy(file, policy, stored, statistics[seed], **notes)
 
 
 class Logging:

@@ -1,38 +1,22 @@
-"""What a run asks of the machine: a device, threads, memory and a compiler."""
+"""What a run asks of the machine: a device, threads and memory."""
 
-import logging
+import itertools
 import math
 import os
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 import torch
+from torch.nn.modules.module import register_module_forward_hook
 
-from oppg.agents.programs.native import compiler_found
-from oppg.agents.programs.program import Mode
+from oppg.agents.operators.records import tensors_in
 from oppg.agents.runs.settings import TrainingSettings
+from oppg.agents.training.learner import Learner
 from oppg.envs.observations import ObservationLayout
 from oppg.errors import UsageError
-
-log = logging.getLogger(__name__)
-# From this many steps over all seeds, compiling repays its time even with a cold cache.
-COMPILE_FROM_STEPS = 50_000_000
-
-
-def choose_mode(settings: TrainingSettings, stored: Mode | None) -> Mode:
-    """From the settings, never from timing or the cache, as it changes the last bits."""
-    if settings.compile is False:
-        return "plain"
-    is_long = settings.total_steps * (settings.seeds or 1) >= COMPILE_FROM_STEPS
-    wanted = settings.compile is True or (settings.compile == "auto" and is_long)
-    if not (stored == "native" if stored else wanted) or settings.device != "cpu":
-        return "replay"
-    if not compiler_found():
-        log.warning("No C++ compiler was found, so this run is not compiled.")
-        return "replay"
-    return "native"
 
 
 def check_device(name: str) -> None:
@@ -43,17 +27,25 @@ def check_device(name: str) -> None:
         raise UsageError(f"device={name} cannot be used: {cause}. Try device=cpu.") from None
 
 
-def check_memory(settings: TrainingSettings, layout: ObservationLayout) -> None:
-    """A low estimate of what a rollout and its passes through the networks hold."""
-    seeds = settings.seeds or 1
+def check_memory(
+    settings: TrainingSettings, layout: ObservationLayout, learner: Learner | None = None
+) -> None:
+    """Refuses a run that would not fit. Without a `learner`, the networks' sizes are a guess."""
+    seeds, hidden = settings.seeds or 1, [layout.size, *settings.network.hidden]
+    units = sum(hidden[1:]) + 6 * settings.network.memory
+    weights = 2 * sum(a * b for a, b in itertools.pairwise(hidden[1:]))
+    if learner is not None:
+        units = max(units, _largest_activations(learner))
+        weights = sum(flat.shape[-1] for flat in learner.population.weights.values())
     steps = max(settings.rollout_steps, math.prod(settings.batch_shape)) * seeds
-    units = sum(settings.network.hidden) + settings.network.memory
-    needed = steps * 4 * (8 * layout.size + 8 * units + 32)
-    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    # In floats: copies of each observation and activation, and of each weight for Adam's step.
+    needed = 4 * (steps * (5 * layout.size + 4 * units + 32) + 14 * seeds * weights)
+    installed = memory_limit()
     if needed > installed:
         raise UsageError(
-            f"A rollout of {steps:,} steps needs about {needed / 1e9:,.0f} GB; this machine has "
-            f"{installed / 1e9:.0f} GB. Lower rollout.num_envs, rollout.length or network.hidden."
+            f"A rollout of {steps:,} steps and {seeds * weights:,} weights need about "
+            f"{needed / 1e9:,.0f} GB; this machine has {installed / 1e9:.0f} GB. "
+            "Lower rollout.num_envs, rollout.length or network.hidden."
         )
     # Twice, as a checkpoint copies it.
     kept = (
@@ -64,6 +56,37 @@ def check_memory(settings: TrainingSettings, layout: ObservationLayout) -> None:
             f"Replay needs about {kept / 1e9:,.0f} GB; this machine has {installed / 1e9:.0f} GB. "
             "Lower replay.size."
         )
+
+
+def memory_limit() -> int:
+    """Returns the machine's memory in bytes, or the less that a container or a job may use."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    with suppress(OSError):
+        group = Path(
+            "/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().split(":/")[-1].strip()
+        )
+        files = (folder / "memory.max" for folder in (group, *group.parents))
+        limits += [
+            int(text) for x in files if x.exists() and (text := x.read_text().strip()).isdigit()
+        ]
+    return min(limits)
+
+
+def _largest_activations(learner: Learner) -> int:
+    """Returns how many numbers the policy's layers make for one observation."""
+    trunk = learner.agent.policy.trunk
+    sizes: list[int] = []
+    inputs = torch.zeros(
+        2, learner.rollouts.envs.observation_layout.size, device=learner.population.device
+    )
+
+    def count(module: torch.nn.Module, args: object, output: object) -> None:
+        if not any(module.children()):
+            sizes.extend(x.numel() // 2 for x in tensors_in(output))
+
+    with learner.population.probing("policy"), torch.no_grad(), register_module_forward_hook(count):
+        trunk.layers(trunk.encoder(inputs))
+    return sum(sizes)
 
 
 @contextmanager

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from oppg.agents.sampled.settings import LearningSettings
 from oppg.agents.settings import AnyCase, Count, Natural, Settings
+from oppg.agents.training.settings import LearningSettings
 
 # What a resumed run may be given anew.
 MAY_CHANGE = "total_steps", "device", "threads", "logging", "checkpoint"
@@ -50,7 +50,8 @@ class TrainingSettings(LearningSettings):
     device: Annotated[str, AnyCase] = "cpu"
     threads: Count = Field(2, description="half for the policy, half for the critic")
     compile: Annotated[bool | Literal["auto", "replay"], AnyCase] = Field(
-        "auto", description="true for machine code, replay for no compiler, false for plain PyTorch"
+        "auto",
+        description="accelerate where possible; true fails where not, false is plain PyTorch",
     )
     checkpoint: CheckpointSettings = Field(default_factory=CheckpointSettings)
     evaluation: EvaluationSettings = Field(default_factory=EvaluationSettings)

@@ -11,9 +11,10 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from oppg.agents.runs.migrations import migrate_arrays
 from oppg.errors import RunError, UsageError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -53,7 +54,10 @@ def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
             check_version(header["format_version"], path)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if header["crc32"] == _checksum(arrays, header["notes"]):
-            return arrays, json.loads(header["notes"])
+            notes = json.loads(header["notes"])
+            if header["format_version"] == 1:
+                migrate_arrays(arrays, notes)
+            return arrays, notes
     except safetensors.SafetensorError, KeyError, json.JSONDecodeError:
         pass
     raise DamagedFileError(f"{path} is damaged, or was not written by oppg.")

@@ -5,13 +5,14 @@ import shlex
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import torch
-
+from oppg.agents.acceleration import population_for
+from oppg.agents.part import set_training
 from oppg.agents.runs import observers, resources
 from oppg.agents.runs.checkpoints import (
     Checkpointer,
@@ -26,11 +27,15 @@ from oppg.agents.runs.logs import RunLog
 from oppg.agents.runs.saved_policy import read_policy, write_policy
 from oppg.agents.runs.settings import MAY_CHANGE, TrainingSettings
 from oppg.agents.runs.teachers import load_teacher
-from oppg.agents.sampled import loop
-from oppg.agents.sampled.evaluation import Evaluator, evaluation_width
-from oppg.agents.sampled.learner import Learner, Method, State
+from oppg.agents.state import borrowed, copied
+from oppg.agents.training import loop
+from oppg.agents.training.evaluation import Evaluator, evaluation_width
+from oppg.agents.training.learner import Learner, State
+from oppg.agents.training.wiring import Method, build_learner
 from oppg.conf.identity import Identity
+from oppg.envs.arguments import with_declared_types
 from oppg.envs.batch import EnvBatch
+from oppg.envs.generators import forked_generators
 from oppg.envs.making import EnvSpec, Spaces, make_batch, spaces_of
 from oppg.envs.normalisers import frozen, pooled, statistics_in
 from oppg.errors import Interrupted, RunError, UsageError
@@ -56,6 +61,16 @@ class Run:
     path: Path
     summary: dict[str, Any]  # for a study, the means over its seeds
     seeds: Sequence[Run] = ()
+    # The trained operators and user's parts, by their setting, if this call trained one seed's.
+    parts: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def target(self) -> Any:
+        return self.parts.get("target")
+
+    @property
+    def projection(self) -> Any:
+        return self.parts.get("projection")
 
 
 def train(plan: Plan) -> Run:
@@ -79,16 +94,17 @@ def _train_seeds(plan: Plan) -> list[Run]:
         return _train_together(plan, seeds)
     RunFolder(plan.out).check_free_for(plan.config, MAY_CHANGE, plan.identity)
     folders = {seed: _folder_of(seed, plan.out, settings) for seed in seeds}
+    trained: dict[Path, Run] = {}
     if unfinished := [
         seed for seed, folder in folders.items() if not _is_finished(folder, settings)
     ]:
         parted = have_parted([folders[seed] for seed in unfinished])
         for group in [[seed] for seed in unfinished] if parted else [unfinished]:
             check_resumable([folders[seed] for seed in group])
-            _train_together(plan, group)
+            trained |= {run.path: run for run in _train_together(plan, group)}
     else:
         log.warning("%s is already finished, so nothing was trained.", plan.out)
-    return [Run(folder.path, folder.summary() or {}) for folder in folders.values()]
+    return [trained.get(x.path) or Run(x.path, x.summary() or {}) for x in folders.values()]
 
 
 def _folder_of(seed: int, out: Path, settings: TrainingSettings) -> RunFolder:
@@ -121,7 +137,7 @@ def _has_no_learning_rate_left(folder: RunFolder, settings: TrainingSettings) ->
 
 
 def _train_together(plan: Plan, seeds: Sequence[int]) -> list[Run]:
-    with ExitStack() as stack:
+    with forked_generators(seeds[0]), ExitStack() as stack:
         # All that can refuse comes before anything is written.
         learner = _make_learner(plan, seeds, stack)
         evaluator = _make_evaluator(plan, learner, stack)
@@ -149,7 +165,11 @@ def _train_together(plan: Plan, seeds: Sequence[int]) -> list[Run]:
 def _make_learner(plan: Plan, seeds: Sequence[int], stack: ExitStack) -> Learner:
     settings = plan.settings
     resources.check_memory(settings, (plan.spaces or spaces_of(plan.env)).observations)
-    envs = stack.enter_context(make_batch(plan.env, len(seeds) * settings.rollout.num_envs))
+    envs = stack.enter_context(
+        make_batch(
+            plan.env, len(seeds) * settings.rollout.num_envs, plan.method.info_keys(settings)
+        )
+    )
     if len(envs.observations) != len(seeds) * settings.rollout.num_envs:
         raise UsageError(
             f"The vector environment has {len(envs.observations)} environments, but "
@@ -159,26 +179,44 @@ def _make_learner(plan: Plan, seeds: Sequence[int], stack: ExitStack) -> Learner
     method = plan.method
     if settings.teacher:
         teacher = load_teacher(
-            settings.teacher, envs.observation_layout, envs.action_layout, method.encoder
+            settings.teacher,
+            envs.observation_layout,
+            envs.action_layout,
+            method.encoder,
+            method.parts,
         )
         theirs = frozen(statistics_in(read_policy(settings.teacher)[0]))
         envs.adopt_statistics(theirs, f"teacher={settings.teacher}")
         method = replace(method, teacher=teacher)
-    second_thread = stack.enter_context(resources.using_threads(settings.threads))
-    return Learner(method, settings, envs, seeds, "replay", settings.device, second_thread)
+    if (
+        settings.seeds or 1
+    ) == 1:  # the caller's own objects learn, so that a callback reaches them
+        given = {key: x for key, x in method.every_part.items() if key not in method.builders}
+        for part in given.values():
+            stack.enter_context(borrowed(part))
+        lenders = {key: partial(given.get, key) for key in given}
+        method = replace(method, builders={**method.builders, **lenders})
+    population = population_for(
+        settings.compile, stack.enter_context(resources.using_threads(settings.threads))
+    )
+    learner = build_learner(method, settings, envs, seeds, population, settings.device)
+    resources.check_memory(settings, envs.observation_layout, learner)
+    return learner
 
 
 def _make_evaluator(plan: Plan, learner: Learner, stack: ExitStack) -> Evaluator | None:
     settings = plan.settings.evaluation
     if not settings.episodes:
         return None
-    training = learner.collector.envs
+    training = learner.rollouts.envs
     may_exist_once = len(training.observations) == 1 and plan.env.is_users_own
     # A vector environment cannot be lent between episodes, but is free once training is over.
     lent = training.borrow() or (None if settings.every_steps else training)
     if may_exist_once and lent and not settings.kwargs:
-        return Evaluator(learner.runtime, learner.agent.policy, lent, learner.streams)
-    spec = replace(plan.env, kwargs=_laid_over(plan.env.kwargs, settings.kwargs))
+        return Evaluator(learner.population, lent, learner.streams)
+    spec = with_declared_types(
+        replace(plan.env, kwargs=_laid_over(plan.env.kwargs, settings.kwargs))
+    )
     count = learner.population.size * evaluation_width(settings.episodes)
     envs = stack.enter_context(make_batch(spec, count))
     if _spaces(envs) != _spaces(training):
@@ -190,7 +228,7 @@ def _make_evaluator(plan: Plan, learner: Learner, stack: ExitStack) -> Evaluator
             f"{spec.name} returned one environment twice, so evaluating would break into "
             "training's episodes. Make a new one at each call."
         )
-    return Evaluator(learner.runtime, learner.agent.policy, envs, learner.streams)
+    return Evaluator(learner.population, envs, learner.streams)
 
 
 def _laid_over(under: Any, over: Any) -> Any:
@@ -228,19 +266,24 @@ def _run(
     stack: ExitStack,
 ) -> None:
     began, states = time.perf_counter(), newest_states(folders)
-    mode = resources.choose_mode(settings, states[0].notes["mode"] if states else None)
-    learner.runtime.mode = mode
     if states is None:
         learner.reset()
-    elif fresh := learner.load(states):
-        log.warning("%d environments could not be restored, and start fresh episodes.", fresh)
+    elif any(left := learner.load(states)):
+        fresh, lost = left
+        if fresh:
+            log.warning("%d environments could not be restored, and start fresh episodes.", fresh)
+        if lost:
+            log.warning(
+                "%s could not be restored. Return such state from get_extra_state().",
+                ", ".join(lost),
+            )
     learner.seconds += time.perf_counter() - began
     log.info(
         "%s %s (environments: %s; updates: %s).",
         f"Resuming at step {learner.steps:,} in" if states else "Training in",
         folders[0].path if settings.seeds is None else folders[0].path.parent,
-        learner.collector.envs.backend,
-        mode,
+        learner.rollouts.envs.backend,
+        learner.population.mode,
     )
     logs = [
         stack.enter_context(RunLog(folder, observers.COLUMNS, observers.LAYOUT, learner.steps))
@@ -250,14 +293,10 @@ def _run(
     def store_logs_and_policies(states: list[State]) -> None:
         for run_log, folder, state in zip(logs, folders, states, strict=True):
             run_log.flush()
-            weights = {
-                k.removeprefix("agent/"): torch.from_numpy(x)
-                for k, x in state.arrays.items()
-                if k.startswith("agent/")
-            }
             statistics, steps = pooled([state.arrays]), state.notes["steps"]
+            stored = state.arrays, state.notes["modules"]
             write_policy(
-                folder.policy_file(), learner.agent.policy, weights, statistics, steps=steps
+                folder.policy_file(), learner.agent.policy, stored, statistics, steps=steps
             )
 
     watching: list[loop.Observer] = [observers.Diagnostics(settings, learner)]
@@ -285,7 +324,7 @@ def _summarise(
     evaluator: Evaluator | None,
 ) -> list[Run]:
     evaluation = settings.evaluation
-    statistics = learner.collector.envs.pooled_statistics(len(folders))
+    statistics = learner.rollouts.envs.pooled_statistics(len(folders))
     played = (
         evaluator.play(evaluation.episodes, evaluation.max_steps, statistics) if evaluator else []
     )
@@ -297,8 +336,11 @@ def _summarise(
             "steps_per_second": learner.steps / learner.seconds,
             "return_mean": learner.recent[seed].means().get("return_mean"),
             **(played[seed].means() if played else {"eval_return_mean": None}),
-            "env_backend": learner.collector.envs.backend,
-            "update_mode": learner.runtime.mode,
+            "env_backend": learner.rollouts.envs.backend,
+            "update_mode": learner.population.mode,
         }
-        runs.append(Run(folder.path, folder.write_summary(results)))
+        parts = copied(dict(learner.parts[seed]))
+        for part in parts.values():
+            set_training(part, True)  # as a new module is
+        runs.append(Run(folder.path, folder.write_summary(results), parts=parts))
     return runs

@@ -12,11 +12,11 @@ import oppg
 from benchmarks.peers import run_peer
 from benchmarks.results.record import Result
 from benchmarks.results.rows import PEER, Return, Row, Task, Threshold
+from oppg.agents.collectors.episodes import RECENT
 from oppg.agents.runs.resources import using_threads
 from oppg.agents.runs.training import Run
-from oppg.agents.sampled.episodes import RECENT
-from oppg.agents.sampled.evaluation import Evaluator, evaluation_width
-from oppg.agents.sampled.streams import Streams
+from oppg.agents.training.evaluation import Evaluator, evaluation_width
+from oppg.agents.training.streams import Streams
 from oppg.conf.composition import Composer
 from oppg.conf.kinds import checked
 from oppg.conf.schema import TrainConfig
@@ -97,5 +97,5 @@ def _upstream_return(run: Path, env_id: str, seed: int) -> float:
     policy, spec = oppg.load(run), EnvSpec(env_id, backend="gymnasium")
     is_sampled = env_id.startswith("MiniGrid")  # where the likeliest actions can loop
     with make_batch(spec, evaluation_width(EPISODES)) as envs, using_threads(1):
-        evaluator = Evaluator(policy.runtime, policy.network, envs, [Streams(seed)])
+        evaluator = Evaluator(policy.population, envs, [Streams(seed)])
         return float(evaluator.returns(EPISODES, 10_000, is_sampled).mean())

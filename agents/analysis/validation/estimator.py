@@ -44,7 +44,8 @@ def with_exact_critics(subject: Subject, false_alarm: float) -> list[Look]:
 def as_trained(subject: Subject) -> list[Comparison]:
     """With a learnt critic, the settings' own state weights, centring and bonus, and the clip."""
     sampler = Sampler(subject, subject.settings, [subject.logits, subject.far], stream=2)
-    sampler.use_critic(learnt_critic(subject, sampler))
+    if not subject.is_episodic:
+        sampler.use_critic(learnt_critic(subject, sampler))
     for _ in range(_PLAYS_AS_TRAINED):
         sampler.play()
     return sampler.compared(miss=subject.settings.false_alarm)

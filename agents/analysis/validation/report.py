@@ -14,8 +14,8 @@ from oppg.agents.analysis.validation.settings import ValidationSettings
 from oppg.agents.analysis.validation.subject import Subject
 from oppg.agents.operators import Claim
 from oppg.agents.operators.claims import claim_of
-from oppg.agents.sampled.learner import Method
 from oppg.agents.solvers.interface import Descent
+from oppg.agents.training.wiring import Method
 
 log = logging.getLogger(__name__)
 _EXIT_STATUS = {"FAIL": 1, "UNDECIDED": 3}
@@ -124,6 +124,8 @@ def validate(method: Method, settings: ValidationSettings, problems: Sequence[Pr
     subjects = [Subject(problem, method, settings) for problem in problems]  # any refusal is here
     if type(method.solver) is not Descent:
         log.warning("Only the pair is validated: %s is not run.", type(method.solver).__name__)
+    if unused := sorted(method.parts.keys() - subjects[0].method.parts.keys()):
+        log.warning("Only the pair and its estimator are validated, without %s.", ", ".join(unused))
     findings = []
     for subject in subjects:
         log.info("Sampling %s…", subject.problem.name)

@@ -15,17 +15,19 @@ import numpy as np
 import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from oppg.agents.analysis.validation.intervals import Comparison, compare
 from oppg.agents.analysis.validation.subject import Subject
-from oppg.agents.networks.architecture import Architecture
-from oppg.agents.networks.critics import MOST_LISTED, DrawnAdvantages
+from oppg.agents.estimators.gae import GAE
+from oppg.agents.experience import Batch, Experience
+from oppg.agents.networks.critics import MOST_LISTED
 from oppg.agents.networks.trunk import Inputs
-from oppg.agents.programs.population import of_seed
-from oppg.agents.sampled.collector import Rollout
-from oppg.agents.sampled.learner import Learner
-from oppg.agents.sampled.settings import LearningSettings
+from oppg.agents.operators import ImprovedPolicy
+from oppg.agents.population import of_seed
+from oppg.agents.training import loop
+from oppg.agents.training.agent import Agent
+from oppg.agents.training.settings import LearningSettings, NetworkSettings
+from oppg.agents.training.wiring import build_learner
 from oppg.envs.actions import ActionLayout
 from oppg.envs.compiled.batch import CompiledBatch
 from oppg.envs.compiled.finite import own_model
@@ -60,20 +62,21 @@ class Sampler:
             settings,
             advantage={"floor": subject.floor, "scale": "none"},
             critic={"normalise": False},
-            network=Architecture(hidden=()),
+            network=NetworkSettings(hidden=()),
             schedule={},
         )
-        self._learner = learner = Learner(
+        self._learner = learner = build_learner(
             replace(subject.method, encoder=lambda shapes: _Lookup(*self._shape)),
             settings,
             _showing_states(model, REPLICATES * settings.rollout.num_envs),
             self._seeds.integers(2**63, size=REPLICATES).tolist(),
         )
-        if isinstance(learner.agent.critic.advantages, DrawnAdvantages):
+        if learner.agent.estimator.draws:
             raise UsageError(
                 f"This pair needs Q at every action to be validated, and {subject.problem.name} "
                 f"has more than {MOST_LISTED}. Use another environment."
             )
+        self._gradient = torch.zeros_like(learner.population.weights["policy"])
         self.use_critic(CriticTable(subject.solution.values.v, subject.solution.values.q))
         self._sums = np.zeros((len(points), REPLICATES, model.states, model.actions))
         self._rollouts = 0
@@ -94,29 +97,35 @@ class Sampler:
         return found
 
     def play(self) -> None:
-        learner, population = self._learner, self._learner.population
-        weights = population.parameters["policy"]
+        population = self._learner.population
         for rollout in self.rollouts():
-            batch = learner.critic.estimate(rollout)
-            held = {name: buffer.clone() for name, buffer in population.buffers.items()}
-            improved = learner.policy.improve(batch)
-            for total, z in zip(self._sums, self._points, strict=True):
-                self._logits(weights.detach())[:] = torch.from_numpy(z)
-                loss, _ = population.map(learner.policy.objective, batch, improved)
-                total += self._logits(torch.autograd.grad(loss.sum(), weights)[0]).numpy()
-            for name, buffer in held.items():  # an operator's learnt state stays as it began
-                population.buffers[name].copy_(buffer)
+            with population.probing("target", "projection"):  # their learnt state stays as it began
+                batch = loop.estimate(self._learner, rollout)
+                improved, _ = population.run(Agent.improve, batch)
+                differentiate = population.bind(self._differentiate, batch, improved)
+                for total, z in zip(self._sums, self._points, strict=True):
+                    self._logits(population.weights["policy"])[:] = torch.from_numpy(z)
+                    differentiate()
+                    total += self._logits(self._gradient).numpy()
             self._rollouts += 1
 
-    def rollouts(self) -> Iterator[Rollout]:
+    def _differentiate(self, batch: Batch, improved: ImprovedPolicy) -> None:
+        loss, _ = self._learner.population.map(Agent.policy_loss, batch, improved)
+        self._gradient.copy_(self._learner.population.gradients(loss, ["policy"])[0])
+
+    def rollouts(self) -> Iterator[Experience]:
         """One play from a reset. As in training, episodes go on across the rollouts' ends."""
-        collector, subject = self._learner.collector, self._subject
-        collector.reset(self._seeds.integers(2**63, size=len(collector.tally.age)).tolist())
-        weights = self._learner.population.parameters["policy"].detach()
-        for _ in range(subject.play_length // self._learner.settings.rollout.length):
-            self._logits(weights)[:] = torch.from_numpy(subject.logits)
-            collector.collect()
-            yield collector.rollout
+        learner, subject = self._learner, self._subject
+        count = len(learner.rollouts.tally.age)
+        learner.rollouts.reset(self._seeds.integers(2**63, size=count).tolist())
+        for _ in range(subject.play_length // learner.settings.rollout.length):
+            self._logits(learner.population.weights["policy"])[:] = torch.from_numpy(subject.logits)
+            rollout, _ = loop.collect(learner)
+            if subject.is_episodic:  # only each environment's first episode counts
+                rollout = rollout.replace(
+                    valid=rollout.timesteps == torch.arange(subject.play_length)
+                )
+            yield rollout
 
     def _logits(self, weights: Tensor) -> Tensor:
         """The lookup table, which comes first among the policy's weights, as a view [R, S, A]."""
@@ -132,10 +141,11 @@ class Sampler:
             "critic.advantages.head.weight": picks[:-1],
             "critic.trunk.encoder.custom.table": torch.tensor(np.c_[critic.q, critic.v]),
         }
-        for replicate in range(REPLICATES):
-            for name, tensor in self._learner.population.state(replicate).items():
-                if name in weights:
-                    tensor.copy_(weights[name])
+        for agent in self._learner.agents:
+            for name, weight in agent.named_parameters():
+                # A further critic that an estimator holds, as for costs, stays as it is.
+                if (table := weights.get(name.removeprefix("estimator."))) is not None:
+                    weight.data.copy_(table)
 
 
 def learnt_critic(subject: Subject, sampler: Sampler) -> CriticTable:
@@ -152,7 +162,7 @@ def learnt_critic(subject: Subject, sampler: Sampler) -> CriticTable:
     )
     spec = replace(subject.problem.env, backend="gymnasium")
     with make_batch(spec, settings.rollout.num_envs) as envs:
-        pupil = Learner(subject.method, settings, envs, [subject.settings.seed])
+        pupil = build_learner(subject.method, settings, envs, [subject.settings.seed])
 
     # Every rollout of a play teaches alike, so that early and late states are both covered.
     each = math.ceil(_LESSONS * settings.rollout.length / subject.play_length)
@@ -164,15 +174,17 @@ def learnt_critic(subject: Subject, sampler: Sampler) -> CriticTable:
     for place in np.random.default_rng(subject.settings.seed).permutation(len(lessons)):
         lesson = lessons[place]
         lesson = lesson.replace(
-            observations=seen[lesson.observations[..., 0].long()],
-            next_observations=seen[lesson.next_observations[..., 0].long()],
+            layout=envs.observation_layout,
+            flat_observations=seen[lesson.flat_observations[..., 0].long()],
+            flat_next_observations=seen[lesson.flat_next_observations[..., 0].long()],
         )
-        pytree.tree_map(Tensor.copy_, pupil.collector.rollout, lesson)
-        with pupil.critic.learning(pupil.shuffle(), pupil.critic.estimate(pupil.collector.rollout)):
-            pass
+        batch = loop.estimate(pupil, lesson)
+        assert pupil.critic_optimiser is not None
+        pupil.critic_optimiser.fit(loop.shuffle(pupil, batch), batch)
 
-    def answers() -> tuple[Tensor, Tensor]:
-        critic = pupil.agent.critic
+    def answers(agent: Agent) -> tuple[Tensor, Tensor]:
+        assert isinstance(agent.estimator, GAE)
+        critic = agent.estimator.critic
         features = critic.trunk(Inputs(seen))
         actions = torch.arange(model.actions).expand(model.states, -1)
         if critic.advantages is None:

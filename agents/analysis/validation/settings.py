@@ -5,8 +5,8 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from oppg.agents.sampled.settings import LearningSettings
 from oppg.agents.settings import Count, Natural
+from oppg.agents.training.settings import LearningSettings
 
 
 class ValidationSettings(LearningSettings):

@@ -4,7 +4,6 @@ Shapes: S states, A actions, E outcomes, T steps. A gradient is for each state's
 That of any network is a linear image of it, so no bias can cancel out of sight.
 """
 
-import copy
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,13 +14,15 @@ from torch import Tensor
 
 from oppg.agents.analysis.validation.probes import Problem
 from oppg.agents.analysis.validation.settings import ValidationSettings
+from oppg.agents.estimators.gae import GAE
 from oppg.agents.exact.evaluation import Solution
 from oppg.agents.exact.policies import TablePolicy
 from oppg.agents.exact.task import Task
 from oppg.agents.operators import Categorical, Evaluation, Projection
-from oppg.agents.sampled.learner import Method
-from oppg.agents.sampled.settings import BonusSettings
 from oppg.agents.solvers.shapes import check_shapes
+from oppg.agents.state import copied
+from oppg.agents.training.settings import BonusSettings
+from oppg.agents.training.wiring import Method
 from oppg.envs.finite.finding import finite_model
 from oppg.envs.finite.model import FiniteModel, Floats
 from oppg.errors import RunError, UsageError
@@ -34,24 +35,37 @@ _RARE = 10  # an outcome that is expected fewer times than this may well not be 
 class Subject:
     def __init__(self, problem: Problem, method: Method, settings: ValidationSettings) -> None:
         _refuse_other_estimators(method, settings)
-        self.problem, self.method = problem, method
-        self.settings = settings.model_copy(
-            # The truth is that of the environment's own rewards.
-            update={"gamma": problem.gamma, "bonus": BonusSettings()}
-        )
+        # The truth is that of the environment's own rewards, and of a table for each network.
+        kept = {
+            k: x for k, x in method.parts.items() if k in ("rollout.collector", "critic.learner")
+        }
+        self.problem, self.method = problem, replace(method, parts=kept, optimiser=None)
+        # With no critic to bootstrap from, an estimator can only aim at whole episodes' returns.
+        self.is_episodic = "critic.learner" in kept and not isinstance(kept["critic.learner"], GAE)
         # No critic sees the clock, so none could be exact where rewards depend on it.
         model = replace(finite_model(problem.env), reward_scale=None)
+        self.play_length = _play_length(model, problem.gamma, settings.rollout.length)
+        changes = {"gamma": problem.gamma, "bonus": BonusSettings()}
+        changes["update"] = settings.update.model_copy(update={"training_mode": False})
+        horizon = None
+        if self.is_episodic:
+            horizon = self.play_length = min(model.time_limit or self.play_length, self.play_length)
+            model = replace(model, time_limit=horizon)
+            changes["rollout"] = settings.rollout.model_copy(update={"length": horizon})
+        self.settings = settings.model_copy(update=changes)
         if model.states * model.actions > _MOST_PAIRS:
             raise UsageError(
                 f"{problem.name} has {model.states * model.actions:,} pairs of a state and an "
                 f"action, and validation takes {_MOST_PAIRS:,}. Use a smaller environment."
             )
-        rng, task = np.random.default_rng(settings.seed), Task(model, problem.gamma)
+        rng, task = np.random.default_rng(settings.seed), Task(model, problem.gamma, horizon)
         self.logits = _half_trained(task, rng)
-        self.play_length = _play_length(model, problem.gamma, settings.rollout.length)
 
         self.solution = Solution(task, self._policy(model, self.logits))
         self._visits, self._weight = _visits_in_play(self.solution, self.play_length)
+        if horizon:  # each play is one episode
+            self._visits = Task(model, 1.0, horizon).values(self.solution.probabilities).d / horizon
+            self._weight = self.solution.values.d / horizon
         _, v, q, _ = self.solution.values
         gaps = (self.solution.probabilities * np.abs(q - v[:, None])).sum(-1)
         if self._weight @ gaps <= 1e-12 * self._weight @ np.abs(v):
@@ -61,8 +75,8 @@ class Subject:
             )
         if settings.advantage.scale == "spread":
             # The scale is held fixed by making it the rewards' unit, on both sides alike.
-            model = replace(model, reward=model.reward / self._spread())
-            self.solution = Solution(Task(model, problem.gamma), self.solution.policy)
+            model = replace(model, reward=model.reward / self._advantage_std())
+            self.solution = Solution(Task(model, problem.gamma, horizon), self.solution.policy)
         self.model, self.floor = model, self._floor()
 
         step = rng.uniform(-0.5, 0.5, self.logits.shape)
@@ -87,8 +101,8 @@ class Subject:
 
     def projector(self, evaluation: Evaluation) -> Callable[[Categorical], Projection]:
         """The pair's exact loss as a function of z. Copies keep any learnt state as it was."""
-        target = copy.deepcopy(self.method.target).double().eval()
-        projection = copy.deepcopy(self.method.projection).double().eval()
+        target = copied(self.method.target).double().eval()
+        projection = copied(self.method.projection).double().eval()
         improved = target(evaluation)
         check_shapes(target, projection, improved)
         return lambda z: projection(improved, z)
@@ -104,7 +118,7 @@ class Subject:
         unseen, whole = (np.bincount(model.pair, each) for each in (terms * rare, terms))
         return float(np.linalg.norm(unseen) / np.linalg.norm(whole))
 
-    def _spread(self) -> float:
+    def _advantage_std(self) -> float:
         return math.sqrt(self._frequency(self._visits) @ self._surprise() ** 2)
 
     def _floor(self) -> float:
@@ -112,7 +126,10 @@ class Subject:
         decay = self.problem.gamma * self.settings.advantage.gae_lambda
         reach = sum(decay**step for step in range(self.settings.rollout.length))
         unluckiest = self.solution.values.v.min() + reach * min(0.0, self._surprise().min())
-        return float(max(unluckiest, self.solution.task.safe_floor) - 0.1 * self._spread())
+        return float(
+            max(-math.inf if self.is_episodic else unluckiest, self.solution.task.safe_floor)
+            - 0.1 * self._advantage_std()
+        )
 
     def _evaluation(self) -> Evaluation:
         exact = self.solution.evaluation(self.floor)
@@ -160,6 +177,10 @@ def _refuse_other_estimators(method: Method, settings: ValidationSettings) -> No
         raise UsageError(
             f"{name} cannot be validated: that holds the critic at π's exact value, and its critic "
             "is another. From rollouts it is biased by design; oppg exact runs it without the bias."
+        )
+    if keys := method.info_keys(settings):
+        raise UsageError(
+            f"The probes have no info[{keys[0]!r}], so what reads it cannot be validated."
         )
     if settings.formulation == "trajectory":
         raise UsageError(

@@ -92,6 +92,8 @@ class Learning(ExponentialTarget):
 
 
 class OneActionOnly(PolynomialTarget):
+    linear_power = 1.0
+
     def forward(self, evaluation):
         assert evaluation.q.shape[-1] == 1
         return super().forward(evaluation)

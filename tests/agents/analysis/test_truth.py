@@ -5,9 +5,10 @@ import torch
 from oppg.agents.analysis.truth import Truth, watch_truth
 from oppg.agents.networks.trunk import Inputs
 from oppg.agents.operators import KLProjection, PolynomialTarget
-from oppg.agents.sampled import loop
-from oppg.agents.sampled.learner import Learner, Method
-from oppg.agents.sampled.settings import LearningSettings
+from oppg.agents.population import Population
+from oppg.agents.training import loop
+from oppg.agents.training.settings import LearningSettings
+from oppg.agents.training.wiring import Method, build_learner
 from oppg.envs.finite.environment import FiniteEnv
 from oppg.envs.finite.finding import finite_model
 from oppg.envs.finite.model import FiniteModel
@@ -23,15 +24,15 @@ BANDIT = EnvSpec(
 def learner_on(spec, seeds=(0,), **settings):
     small = {"rollout": {"num_envs": 2, "length": 8}, "network": {"hidden": [8]}, **settings}
     method, envs = Method(PolynomialTarget(), KLProjection()), make_batch(spec, 2 * len(seeds))
-    return Learner(method, LearningSettings.model_validate(small), envs, seeds, "plain")
+    return build_learner(method, LearningSettings.model_validate(small), envs, seeds, Population)
 
 
 def test_each_seeds_numbers_are_those_of_a_bandit_in_closed_form():
     learner, rewards, seen = learner_on(BANDIT, seeds=(0, 1)), np.array([1.0, 3.0]), []
 
-    def outputs():
-        inputs, critic = Inputs(torch.zeros(1, 1)), learner.agent.critic
-        return learner.agent.policy(inputs).log_probs[0], critic.value(critic.trunk(inputs))[0]
+    def outputs(agent):
+        inputs = Inputs(torch.zeros(1, 1))
+        return agent.policy(inputs).log_probs[0], agent.estimator.critic(inputs)[0]
 
     def record(iteration):
         seen.append(

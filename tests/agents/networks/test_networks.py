@@ -20,7 +20,7 @@ def test_moments_are_those_of_all_valid_rows():
         moments.observe(torch.tensor(batch).float(), None if valid.all() else torch.tensor(valid))
     seen = np.concatenate(batches)[np.concatenate(marks)]
     assert moments.mean.numpy() == pytest.approx(seen.mean(0), rel=1e-4)
-    assert moments.spread.numpy() == pytest.approx(seen.std(0), rel=1e-4)
+    assert moments.std.numpy() == pytest.approx(seen.std(0), rel=1e-4)
 
 
 def test_a_constant_is_not_blown_up():

@@ -221,15 +221,6 @@ def test_a_slice_of_the_target_gives_that_slice_of_the_loss():
     assert_close(part.loss, KLProjection()(improved, fitted).loss[1:3])
 
 
-def test_records_pass_into_and_out_of_vmap():
-    evaluation = listed(*problem()[:3])
-    twice = evaluation.map(lambda x: torch.stack([x, x]))
-    improved = torch.vmap(PolynomialTarget(0.3))(twice)
-    assert_close(
-        torch.vmap(lambda x: x.weight)(improved)[1], PolynomialTarget(0.3)(evaluation).weight
-    )
-
-
 def test_a_part_that_would_broadcast_is_refused():
     improved = ExponentialTarget()(listed(*problem()[:3]))
     with pytest.raises(ValueError, match=r"baseline has shape \(5, 1\)"):

@@ -13,6 +13,7 @@ from oppg.agents.networks.architecture import Architecture
 from oppg.agents.networks.policy import Policy
 from oppg.agents.runs.export import to_onnx
 from oppg.agents.runs.saved_policy import write_policy
+from oppg.agents.state import save_module
 from oppg.envs.making import EnvSpec, make_env
 from oppg.envs.missions import mission_tokens
 from oppg.envs.spaces import action_layout, layouts, observation_layout
@@ -52,8 +53,10 @@ def saved(folder, observations, actions, encoder=None, **architecture):
     with torch.no_grad():
         policy.head.weight.normal_(0, 0.5)
         policy.trunk.encoder.observe(40 * torch.rand(9, observations.size))
-    weights = {f"policy.{name}": tensor for name, tensor in policy.state_dict().items()}
-    write_policy(folder / "policy.safetensors", policy, weights)
+    arrays = {}
+    write_policy(
+        folder / "policy.safetensors", policy, (arrays, save_module(policy, "agent.policy", arrays))
+    )
     return oppg.load(folder, encoder)
 
 

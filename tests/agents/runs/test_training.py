@@ -113,8 +113,8 @@ def test_a_next_step_vector_environment_adds_no_false_steps(train):
         21,
     )
     [state] = newest_states([RunFolder(run.path)])
-    assert state.arrays["agent/critic.returns.mean"] == pytest.approx(7)
-    assert state.arrays["agent/critic.returns.count"] == 640 * 3 / 4
+    assert state.arrays["agent.estimator.critic.returns.mean"] == pytest.approx(7)
+    assert state.arrays["agent.estimator.critic.returns.count"] == 640 * 3 / 4
 
 
 def test_evaluation_has_its_own_kwargs_keeps_the_best_and_changes_no_weight(train):
@@ -293,7 +293,7 @@ def test_init_leaves_a_critic_that_was_fitted_on_another_trunk(train):
     frozen = {"update": {"learning_rate": 0}, "total_steps": 1, "network": {"shared": True}}
     runs = train(Toll, init=train(Toll, total_steps=1).path, **frozen), train(Toll, **frozen)
     tuned, fresh = newest_states([RunFolder(run.path) for run in runs])
-    name = "agent/critic.head.weight"
+    name = "agent.estimator.critic.head.weight"
     assert np.array_equal(tuned.arrays[name], fresh.arrays[name])
 
 

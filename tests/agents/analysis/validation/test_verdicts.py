@@ -13,10 +13,12 @@ from oppg.agents.analysis.validation.report import validate
 from oppg.agents.analysis.validation.sampling import Sampler
 from oppg.agents.analysis.validation.settings import ValidationSettings
 from oppg.agents.analysis.validation.subject import Subject
+from oppg.agents.estimators.gae import GAE
 from oppg.agents.networks.policy import Policy
 from oppg.agents.operators.claims import claim_of
-from oppg.agents.sampled import critic_learner, estimation
-from oppg.agents.sampled.learner import Method
+from oppg.agents.training import loop
+from oppg.agents.training.agent import Agent
+from oppg.agents.training.wiring import Method
 from oppg.envs.finite.environment import FiniteEnv
 from oppg.envs.finite.model import FiniteModel
 from oppg.envs.making import EnvSpec
@@ -50,32 +52,25 @@ def test_each_agent_is_unbiased_on_each_probe(agent, problem):
     assert last_look(AGENTS[agent], problem, max_steps=1_000_000).verdict == "pass"
 
 
-def test_a_dropped_discount_is_caught(monkeypatch):
-    def undiscounted(*args, discount_states, **settings):
-        return estimation.estimate(*args, discount_states=False, **settings)
+def planted(monkeypatch, before=lambda batch: batch, after=lambda batch: batch):
+    sound = GAE.estimate
+    monkeypatch.setattr(GAE, "estimate", lambda self, batch: after(sound(self, before(batch))))
 
-    monkeypatch.setattr(critic_learner, "estimate", undiscounted)
+
+def test_a_dropped_discount_is_caught(monkeypatch):
+    planted(monkeypatch, after=lambda batch: batch.replace(state_weight=batch.state_weight**0))
     look = last_look(ALPHA, DISCOUNT)
     assert look.verdict == "fail"
     assert look.comparisons[0].cosine < 0.95  # no mere change of size
 
 
 def test_truncation_taken_for_termination_is_caught(monkeypatch):
-    sound = estimation.generalised_advantages
-
-    def faulty(rewards, values, next_values, terminated, truncated, *rest):
-        return sound(rewards, values, next_values, terminated | truncated, truncated, *rest)
-
-    monkeypatch.setattr(estimation, "generalised_advantages", faulty)
+    planted(monkeypatch, before=lambda batch: batch.replace(terminated=batch.ended))
     assert last_look(ALPHA, TIME_LIMIT).verdict == "fail"
 
 
 def test_a_baseline_that_depends_on_the_action_is_caught(monkeypatch):
-    def faulty(*args, **settings):
-        batch = estimation.estimate(*args, **settings)
-        return batch.replace(advantages=batch.advantages - batch.actions[:, 0])
-
-    monkeypatch.setattr(critic_learner, "estimate", faulty)
+    planted(monkeypatch, after=lambda x: x.replace(advantages=x.advantages - x.actions[:, 0]))
     assert last_look(AGENTS["ppo"], TIME_LIMIT).verdict == "fail"
 
 
@@ -122,12 +117,14 @@ def test_wrong_action_noise_is_caught(monkeypatch):
 
 
 def test_an_ignored_mask_is_caught(monkeypatch):
-    monkeypatch.setattr(Policy, "outputs_from", lambda self, features, _: self.head(features))
+    monkeypatch.setattr(Policy, "outputs", lambda self, features, _: self.head(features))
     assert last_look(ALPHA, DISCOUNT).verdict == "fail"
 
 
 def test_a_fault_that_vanishes_at_the_current_policy_is_caught_away_from_it():
     class WithoutRho(op.ReverseKLProjection):
+        power = 0.0
+
         def forward(self, improved, fitted):
             evaluation = improved.evaluation
             if evaluation.q.shape[-1] > 1:
@@ -176,8 +173,9 @@ def test_the_floor_is_below_every_sampled_q():
         subject = Subject(problem, ALPHA, ValidationSettings())
         sampler = Sampler(subject, subject.settings, [], stream=0)
         for rollout in sampler.rollouts():
-            batch = sampler._learner.critic.estimate(rollout)
-            least.append(sampler._learner.policy.improve(batch).evaluation.q.min().item())
+            batch = loop.estimate(sampler._learner, rollout)
+            improved, _ = sampler._learner.population.run(Agent.improve, batch)
+            least.append(improved.evaluation.q.min().item())
     assert min(least) > 0
 
 

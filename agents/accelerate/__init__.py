@@ -1,0 +1,1 @@
+"""Makes the plain training code faster. Nothing outside this package knows how."""

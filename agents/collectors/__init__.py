@@ -1,0 +1,1 @@
+"""Where experience comes from: rollouts, whole episodes, replay and teachers."""

@@ -1,1 +1,0 @@
-"""Tensor code that is recorded once, then replayed or compiled."""
