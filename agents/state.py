@@ -38,17 +38,18 @@ def copied[Value](value: Value, shared: Iterable[Any] = ()) -> Value:
     memo = {id(each): each for each in shared}
     with suppress(TypeError, RuntimeError, NotImplementedError):
         return copy.deepcopy(value, dict(memo))
-    _find_uncopyable(value, memo, set())
+    visited: dict[int, Any] = {}
+    _find_uncopyable(value, memo, visited)
     return copy.deepcopy(value, memo)
 
 
-def _find_uncopyable(holder: Any, memo: dict[int, Any], visited: set[int]) -> None:
+def _find_uncopyable(holder: Any, memo: dict[int, Any], visited: dict[int, Any]) -> None:
     """Fills `memo` with what is to stand for each value below `holder` that deepcopy refuses."""
     places = holder if isinstance(holder, dict | list | tuple | deque) else vars(holder)
     for key, value in list(places.items() if isinstance(places, dict) else enumerate(places)):
         if id(value) in memo or id(value) in visited:
             continue
-        visited.add(id(value))
+        visited[id(value)] = value  # kept alive, so that no other object gets its id
         with suppress(TypeError, RuntimeError, NotImplementedError):
             copy.deepcopy(value, dict(memo))
             continue

@@ -58,9 +58,11 @@ class Graph:
         """`fresh` are the function's first arguments, which are new at each call."""
         if self._playback is None:
             return self._first_call(fresh)
-        for place, tensor in zip(self._fresh, fresh, strict=False):
-            place.copy_(tensor)
-        self._playback()
+        if fresh:
+            for place, tensor in zip(self._fresh, fresh, strict=True):
+                place.copy_(tensor)
+        for call in self._playback.calls:
+            call()
         return self._result
 
     def _first_call(self, fresh: tuple[Tensor, ...]) -> Any:

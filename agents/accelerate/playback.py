@@ -33,14 +33,14 @@ class Playback:
         steps = list(_varying(list(_needed(steps, kept))[::-1], made))
         _reuse_memory(steps, kept)
         self.work = sum(tensor.numel() for step in steps for tensor in step.makes)
-        self._calls: list[Callable[[], Any]] = []
+        self.calls: list[Callable[[], Any]] = []
         for is_python, run in groupby((step.action for step in steps), callable):
             actions: list[Any] = list(run)
-            self._calls += actions if is_python else [Block([x for some in actions for x in some])]
-        self.uses_python = [type(call) for call in self._calls] != [Block]
+            self.calls += actions if is_python else [Block([x for some in actions for x in some])]
+        self.uses_python = [type(call) for call in self.calls] != [Block]
 
     def __call__(self) -> None:
-        for call in self._calls:
+        for call in self.calls:
             call()
 
 

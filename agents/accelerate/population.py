@@ -20,6 +20,7 @@ from oppg.agents.population import Population, flat_gradient, gradients_by_weigh
 from oppg.errors import RunError
 
 log = logging.getLogger(__name__)
+_SCALARS = {int, float, str, bool}
 _MOST_GRAPHS = 12  # for one function, whose arguments may take several forms
 
 
@@ -213,10 +214,8 @@ def _shared(tensors: Sequence[Tensor]) -> Tensor:
 
 def _attributes(module: nn.Module) -> list[Any]:
     """Returns what a recording has taken for granted of a module."""
-    plain = [
-        x for k, x in vars(module).items() if type(x) in (int, float, str, bool) and k != "training"
-    ]
-    return [str(plain), *map(id, module._buffers.values())]
+    plain = [x for name, x in vars(module).items() if type(x) in _SCALARS and name != "training"]
+    return [*plain, *map(id, module._buffers.values())]
 
 
 def _name_of(function: Any) -> str:

@@ -274,6 +274,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "gt": lambda w, x, y: w(Code.LESS, y, x),
     "ge": lambda w, x, y: w(Code.AT_MOST, y, x),
     "logical_and": lambda w, x, y: w(Code.WHERE, x, w.new(Code.WHERE, y, 1, 0), 0),
+    "bitwise_or": lambda w, x, y: w(Code.MAXIMUM, x, y),
     "bitwise_not": lambda w, x: w(Code.EQUAL, x, 0),
     "where": _direct(Code.WHERE),
     "masked_fill": lambda w, x, mask, value: w(Code.WHERE, mask, value, x),

@@ -3,6 +3,7 @@
 Each `Agent` method is written for one seed, and `population` applies it to them all.
 """
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -108,7 +109,7 @@ def estimate(learner: Learner, experience: Experience) -> Batch:
     """Returns the experience as rows, with their values and advantages."""
     _, count, length = experience.rewards.shape
     shape = count * length, learner.agent.estimator.draws
-    noise = np.stack([agent.policy.noise(agent.rng, *shape) for agent in learner.agents])
+    noise = np.array([agent.policy.noise(agent.rng, *shape) for agent in learner.agents])
     # Where few episodes were truncated, a critic need value only a few of the next observations.
     few = count * length // 16
     is_few = experience.truncated.is_cpu and experience.truncated.numpy().sum((1, 2)).max() <= few
@@ -125,8 +126,8 @@ def shuffle(learner: Learner, batch: Batch) -> Tensor:
         raise RunError(
             f"A batch of {sequences} cannot fill update.minibatches={update.minibatches}."
         )
-    firsts = np.broadcast_to(np.arange(sequences) * length, (epochs, sequences))
-    order = np.stack([agent.rng.permuted(firsts, axis=1) for agent in learner.agents])
+    firsts = (np.arange(sequences) * length)[None].repeat(epochs, 0)
+    order = np.array([agent.rng.permuted(firsts, axis=1) for agent in learner.agents])
     rows = order[..., : sequences - sequences % update.minibatches, None] + np.arange(length)
     by_step = rows.reshape(len(order), epochs * update.minibatches, -1).swapaxes(0, 1)
     return torch.from_numpy(np.ascontiguousarray(by_step)).to(learner.population.device)
@@ -141,7 +142,7 @@ def _end_iteration(learner: Learner, batch: Batch, metrics: list[dict[str, float
 
 def _check_finite(learner: Learner, batch: Batch) -> None:
     for part, flat in learner.population.weights.items():
-        if all(finite := flat.sum(-1).isfinite().tolist()):
+        if all(finite := [*map(math.isfinite, flat.sum(-1).tolist())]):
             continue
         seed = finite.index(False)
         advice = "Try a lower update.learning_rate, or look into your own parts with compile=false."

@@ -37,6 +37,7 @@ CASES = {
     "new_zeros": lambda x, _: x.new_zeros(x.shape).add_(x),
     "cat": lambda x, y: torch.cat([x, y[:, :1]], 1),
     "stack": lambda x, y: torch.stack([x, y], -1),
+    "bitwise_or": lambda x, y: (x > 0) | (y > 0),
     "bitwise_not": lambda x, y: ~(x > y),
     "logsumexp": lambda x, y: x.logsumexp(1) + y.abs().log().logsumexp(1),
     "_softmax": lambda x, _: x.softmax(1),

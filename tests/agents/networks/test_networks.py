@@ -62,3 +62,26 @@ def test_noise_draws_from_the_distribution():
     choices, numbers = policy.distribution(outputs).sample(noise)[0].T
     assert choices.long().bincount() / 40_000 == pytest.approx([0.2, 0.7, 0.1], abs=0.01)
     assert [numbers.mean(), numbers.std()] == pytest.approx([2.0, 0.5], abs=0.01)
+
+
+@pytest.mark.parametrize("row", [0, 17, 256, 511])
+@pytest.mark.parametrize("batches_before", [0, 3])
+def test_an_outlier_is_left_out_of_the_moments(row, batches_before):
+    generator, moments = torch.Generator().manual_seed(0), RunningMoments((2,))
+    for place in range(5):
+        batch = 1000 + torch.randn(512, 2, generator=generator)
+        batch[row, 0] += (place == batches_before) * 1e20
+        moments.observe(batch)
+    assert [*moments.mean, *moments.std] == pytest.approx([1000, 1000, 1, 1], abs=0.06)
+
+
+@pytest.mark.parametrize("before", [0, 1])
+def test_a_real_change_of_scale_is_followed_at_once(before):
+    values, moments = (
+        torch.randn(2, 512, generator=torch.Generator().manual_seed(0)),
+        RunningMoments(()),
+    )
+    values *= torch.tensor([[before], [1e6]])
+    for batch in values:
+        moments.observe(batch)
+    assert moments.std.item() == pytest.approx(values.std(correction=0).item(), rel=1e-4)
