@@ -39,6 +39,10 @@ class Identity:
     is_resumed: bool = False
     _told: set[str] = field(default_factory=set)  # as each seed's folder is checked
 
+    def strict(self) -> Identity:
+        """Returns the same for a command that has no `resume=` to vouch for an edit."""
+        return Identity(self.arguments | self.others)
+
     def to_json(self) -> bytes:
         parts = {"arguments": self.arguments, "others": self.others, "types": self.types}
         return json.dumps(parts, indent=1).encode() + b"\n"

@@ -13,13 +13,21 @@ from gymnasium.envs.registration import find_highest_version
 
 from oppg.errors import UsageError
 
+# Each id's model, and the time limit that rollouts need and the exact path ignores.
+_TASKS = {
+    "oppg/FourRooms-v0": ("four_rooms", 500),
+    "oppg/Grid-v0": ("drawn_grid", 500),
+    "oppg/Chain-v0": ("chain", 100),
+    "oppg/RandomMDP-v0": ("random_mdp", 100),
+}
+
 
 def find_registration(env_id: str) -> Registration:
     """Gymnasium's record of `Id` or `module:Id`, after importing whatever registers it."""
     module_name, _, name = env_id.rpartition(":")
     module = import_plugin(module_name) if module_name else None
     if name.startswith("oppg/"):
-        _register_ours()
+        register_ours()
     if not _registered(name) and name.lower().startswith(("minigrid", "babyai")):
         importlib.import_module("minigrid")
     if not _registered(name):
@@ -27,7 +35,7 @@ def find_registration(env_id: str) -> Registration:
     if found := _registered(name):
         return found
 
-    _register_ours()
+    register_ours()
     known = {key.lower(): key for key in gymnasium.registry}
     near = [known[key] for key in difflib.get_close_matches(name.lower(), known)]
     raise UsageError(
@@ -66,10 +74,12 @@ def _registered(name: str) -> Registration | None:
     return gymnasium.registry.get(f"{name}-v{latest}")
 
 
-def _register_ours() -> None:
-    from oppg.envs.finite import register
-
-    register()
+def register_ours() -> None:
+    """Makes our own environments known to Gymnasium. It can be called again."""
+    for name, (maker, time_limit) in _TASKS.items():
+        if name not in gymnasium.registry:
+            entry_point = f"oppg.envs.finite.tasks:{maker}"
+            gymnasium.register(name, entry_point, max_episode_steps=time_limit)
 
 
 def _register_installed() -> None:

@@ -26,12 +26,11 @@ def run(request: Request) -> int:
     from oppg.agents.exact.running import ExactRun
     from oppg.agents.runs.resources import using_threads
     from oppg.conf import objects
-    from oppg.conf.identity import Identity, identity_of
+    from oppg.conf.identity import identity_of
     from oppg.envs.finite.finding import finite_model
 
     spec, pair = config.env.spec(), objects.operators(config)
-    content = identity_of(dict(config))
-    identity = Identity(content.arguments | content.others)  # no resume= can vouch for an edit
+    identity = identity_of(dict(config)).strict()
     with using_threads(1):
         exact = ExactRun(finite_model(spec), *pair, objects.solver(config), config)
         if config.out:

@@ -78,7 +78,9 @@ def run(request: Request) -> int:
     stored = {**settings.model_dump(), "training": dict(untuned_plan.config)}
     logging.getLogger("oppg.agents.runs.training").setLevel(logging.WARNING)
     print(f"Tuning in {out}. The same command with out={out} goes on from any point.", flush=True)
-    with RunFolder(out).claimed(stored, ["trials", *(f"training.{key}" for key in MAY_CHANGE[1:])]):
+    may_change = ["trials", *(f"training.{key}" for key in MAY_CHANGE[1:])]
+    identity = untuned_plan.identity and untuned_plan.identity.strict()
+    with RunFolder(out).claimed(stored, may_change, identity):
         untuned, best = tune(settings, trial, out, config.seed)
         # The winner's score is flattered by its luck on these seeds, so the preset takes the next.
         fresh = {"seed": config.seed + config.seeds, "seeds": None}

@@ -22,13 +22,15 @@ class Trajectories:
     def __init__(self, task: Task) -> None:
         model = task.model
         outcomes = _every_episode(task)
-        self._episode, self._ages = np.nonzero(outcomes >= 0)  # [B]
-        outcome = outcomes[self._episode, self._ages]
+        self._episode, self._timesteps = np.nonzero(outcomes >= 0)  # [B]
+        outcome = outcomes[self._episode, self._timesteps]
         self.states, self._actions = np.divmod(model.pair[outcome], model.actions)  # [B]
-        chances = model.probability[outcome] * np.where(self._ages, 1, model.start[self.states])
+        chances = model.probability[outcome] * np.where(
+            self._timesteps, 1, model.start[self.states]
+        )
         self._log_chance = np.bincount(self._episode, np.log(chances))
-        scale = 1.0 if model.reward_scale is None else model.reward_scale[self._ages]
-        rewards = task.gamma**self._ages * scale * model.reward[outcome]
+        scale = 1.0 if model.reward_scale is None else model.reward_scale[self._timesteps]
+        rewards = task.gamma**self._timesteps * scale * model.reward[outcome]
         self.returns = np.bincount(self._episode, rewards).astype(float)  # [N]
 
     def probabilities(self, policy: Categorical) -> Floats:
@@ -47,7 +49,9 @@ class Trajectories:
             policy, torch.ones_like(v), actions, 0 * q, policy.log_prob(actions), q, v
         )
         mass = self.probabilities(solution.policy)[self._episode]
-        return EpisodeEvaluation.of(steps, torch.from_numpy(self._ages), torch.from_numpy(mass))
+        return EpisodeEvaluation.of(
+            steps, torch.from_numpy(self._timesteps), torch.from_numpy(mass)
+        )
 
 
 class AtSteps(ExactPolicy):

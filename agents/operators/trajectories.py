@@ -20,16 +20,18 @@ from oppg.agents.operators.records import Scalar
 class EpisodeEvaluation(Evaluation):
     """K is 1, and V is the same in every row. A step's `state_weight` is its episode's mass."""
 
-    ages: Tensor  # [B]: each step's place in its episode
+    timesteps: Tensor  # [B]: each step's place in its episode
 
     @classmethod
-    def of(cls, steps: Evaluation, ages: Tensor, mass: Tensor) -> Self:
+    def of(cls, steps: Evaluation, timesteps: Tensor, mass: Tensor) -> Self:
         """`steps.q` is read only at an episode's end. `mass` [B] is that of each step's episode."""
-        is_last = (ages.roll(-1, 0) == 0).unsqueeze(-1)
+        is_last = (timesteps.roll(-1, 0) == 0).unsqueeze(-1)
         weight = mass / mass.mean()
         log_mass = (weight.unsqueeze(-1) * is_last).log()
         q = torch.where(is_last, steps.q, steps.v.unsqueeze(-1))
-        return cls(steps.policy, weight, steps.actions, log_mass, steps.log_prob, q, steps.v, ages)
+        return cls(
+            steps.policy, weight, steps.actions, log_mass, steps.log_prob, q, steps.v, timesteps
+        )
 
     def project(
         self, projection: ProjectionLoss, improved: ImprovedPolicy, fitted: Distribution
@@ -39,7 +41,7 @@ class EpisodeEvaluation(Evaluation):
         share = self.state_weight / log_total.exp()
         each = self.log_rho(fitted).squeeze(-1)
         earlier = each.cumsum(0) - each
-        first = torch.arange(len(each), device=each.device) - self.ages
+        first = torch.arange(len(each), device=each.device) - self.timesteps
         earlier = earlier - earlier.gather(0, first)
         zeros = torch.zeros_like(each)
         state = Evaluation(

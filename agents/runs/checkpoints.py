@@ -99,7 +99,7 @@ class Checkpointer:
         self._is_current = False  # whether they are the last iteration's
         self._can_wait = False
         self._signal: int | None = None
-        self._watchdog, self._rescuing = Watchdog(self._on_signal, self._rescue), threading.Lock()
+        self._watchdog, self._saving = Watchdog(self._on_signal, self._rescue), threading.RLock()
 
     def __call__(self, iteration: Iteration) -> None:
         now = time.monotonic()
@@ -114,7 +114,8 @@ class Checkpointer:
             self._held, self._is_current = self._states(True), True
             self._held_until = now + 200 * (time.monotonic() - now)  # at 0.5% of the time
         if saves:
-            self._save(self._held)
+            with self._saving:
+                self._save(self._held)
         self._can_wait, self._seen_at = is_quick and not iteration.is_last, time.monotonic()
         if self._signal and (saves or self._is_current):
             raise self._interrupted()
@@ -130,12 +131,14 @@ class Checkpointer:
 
     def _on_signal(self, number: int, may_wait: bool) -> None:
         self._signal = number
-        if not (may_wait and self._can_wait):
+        # A scheduler may repeat SIGTERM. Only a repeated Ctrl-C means to give up a save.
+        must_wait = self._saving.locked() and (may_wait or number == signal.SIGTERM)
+        if not (must_wait or (may_wait and self._can_wait)):
             raise self._interrupted()
 
     def _rescue(self) -> None:
         """Saves the last finished iteration from within the next."""
-        with self._rescuing:
+        with self._saving:
             states, self._held = self._held, []
             if states and self._watchdog.was_stuck and not self._is_current:
                 # Acting has changed no weights. But stuck environments cannot be asked for their

@@ -24,11 +24,8 @@ def start_from(run: str, learner: Learner) -> None:
     if observations != policy.observation_layout or not actions.matches(policy.action_layout):
         raise UsageError(f"init={run} was trained on other observation or action spaces.")
     for key in "hidden", "activation", "memory", "encoder":
-        theirs, ours = (
-            notes["network"][key],
-            policy.architecture.model_dump(mode="json", include={key})[key],
-        )
-        if theirs != ours:
+        ours = policy.architecture.model_dump(mode="json", include={key})[key]
+        if (theirs := notes["network"][key]) != ours:
             raise UsageError(f"init={run} has network.{key}={theirs}, not {ours}. Set the same.")
     if learner.agent.actor is policy:  # another that acts needs its own
         learner.rollouts.envs.adopt_statistics(statistics_in(arrays), f"init={run}")
@@ -39,11 +36,7 @@ def start_from(run: str, learner: Learner) -> None:
         weights = agent.estimator.state_dict(prefix="agent.estimator.")
         for name, tensor in weights.items():
             stored = state.arrays.get(name) if ".critic." in name else None
-            if (
-                stored is not None
-                and isinstance(tensor, torch.Tensor)
-                and stored.shape == tensor.shape
-            ):
+            if stored is not None and torch.is_tensor(tensor) and stored.shape == tensor.shape:
                 tensor.copy_(torch.from_numpy(stored))
     for agent in learner.agents:
         load_policy_state(agent.policy, arrays, notes)

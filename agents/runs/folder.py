@@ -19,13 +19,13 @@ import yaml
 from filelock import FileLock, Timeout
 
 from oppg.agents.runs.migrations import migrate_settings
-from oppg.agents.runs.settings import TrainingSettings
 from oppg.agents.runs.storage import (
     FORMAT_VERSION,
     DamagedFileError,
     check_version,
     write_atomically,
 )
+from oppg.agents.settings import Settings
 from oppg.errors import UsageError
 
 if TYPE_CHECKING:
@@ -117,6 +117,7 @@ class RunFolder:
         config: Mapping[str, Any],
         may_change: Collection[str] = (),
         identity: Identity | None = None,
+        defaults: Settings | None = None,
     ) -> None:
         """Refuses a folder that holds anything but the work of this configuration."""
         with _usable(self.path):
@@ -126,8 +127,8 @@ class RunFolder:
                 raise UsageError(f"{self.path} is not empty and is not a run. Choose another out.")
             return
         # A setting that is newer than the run was then as its default is now.
-        defaults = flattened(TrainingSettings().model_dump(mode="json", include=set(config)))
-        stored = defaults | flattened(self.config())
+        newer = defaults.model_dump(mode="json", include=set(config)) if defaults else {}
+        stored = flattened(newer) | flattened(self.config())
         content = identity and self.identity()
         changes = [
             f"{key} is {old}, not {new}"
@@ -149,11 +150,12 @@ class RunFolder:
         config: Mapping[str, Any],
         may_change: Collection[str] = (),
         identity: Identity | None = None,
+        defaults: Settings | None = None,
     ) -> Iterator[None]:
         """For this process alone, with `config` stored. A failure inside is noted in the folder."""
-        self.check_free_for(config, may_change, identity)
+        self.check_free_for(config, may_change, identity, defaults)
         with self._locked():
-            self.check_free_for(config, may_change, identity)  # another may have come and gone
+            self.check_free_for(config, may_change, identity, defaults)  # again, under the lock
             text = yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
             write_atomically(self.config_file, text.encode())
             if identity:

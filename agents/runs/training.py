@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oppg.agents.acceleration import population_for
 from oppg.agents.part import set_training
@@ -32,13 +32,15 @@ from oppg.agents.training import loop
 from oppg.agents.training.evaluation import Evaluator, evaluation_width
 from oppg.agents.training.learner import Learner, State
 from oppg.agents.training.wiring import Method, build_learner
-from oppg.conf.identity import Identity
 from oppg.envs.arguments import with_declared_types
 from oppg.envs.batch import EnvBatch
 from oppg.envs.generators import forked_generators
 from oppg.envs.making import EnvSpec, Spaces, make_batch, spaces_of
 from oppg.envs.normalisers import frozen, pooled, statistics_in
 from oppg.errors import Interrupted, RunError, UsageError
+
+if TYPE_CHECKING:
+    from oppg.conf.identity import Identity
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +94,7 @@ def _train_seeds(plan: Plan) -> list[Run]:
     seeds = range(settings.seed, settings.seed + (settings.seeds or 1))
     if plan.out is None:
         return _train_together(plan, seeds)
-    RunFolder(plan.out).check_free_for(plan.config, MAY_CHANGE, plan.identity)
+    RunFolder(plan.out).check_free_for(plan.config, MAY_CHANGE, plan.identity, TrainingSettings())
     folders = {seed: _folder_of(seed, plan.out, settings) for seed in seeds}
     trained: dict[Path, Run] = {}
     if unfinished := [
@@ -165,32 +167,20 @@ def _train_together(plan: Plan, seeds: Sequence[int]) -> list[Run]:
 def _make_learner(plan: Plan, seeds: Sequence[int], stack: ExitStack) -> Learner:
     settings = plan.settings
     resources.check_memory(settings, (plan.spaces or spaces_of(plan.env)).observations)
-    envs = stack.enter_context(
-        make_batch(
-            plan.env, len(seeds) * settings.rollout.num_envs, plan.method.info_keys(settings)
-        )
-    )
-    if len(envs.observations) != len(seeds) * settings.rollout.num_envs:
+    method, count = plan.method, len(seeds) * settings.rollout.num_envs
+    envs = stack.enter_context(make_batch(plan.env, count, method.info_keys(settings)))
+    if len(envs.observations) != count:
         raise UsageError(
             f"The vector environment has {len(envs.observations)} environments, but "
             f"rollout.num_envs is {settings.rollout.num_envs}, for each of {len(seeds)} seeds. "
             "Change one to match the other."
         )
-    method = plan.method
     if settings.teacher:
-        teacher = load_teacher(
-            settings.teacher,
-            envs.observation_layout,
-            envs.action_layout,
-            method.encoder,
-            method.parts,
-        )
+        teacher = load_teacher(settings.teacher, *_spaces(envs), method.encoder, method.parts)
         theirs = frozen(statistics_in(read_policy(settings.teacher)[0]))
         envs.adopt_statistics(theirs, f"teacher={settings.teacher}")
         method = replace(method, teacher=teacher)
-    if (
-        settings.seeds or 1
-    ) == 1:  # the caller's own objects learn, so that a callback reaches them
+    if settings.seeds in (None, 1):  # the caller's own objects learn, so a callback reaches them
         given = {key: x for key, x in method.every_part.items() if key not in method.builders}
         for part in given.values():
             stack.enter_context(borrowed(part))
@@ -237,7 +227,7 @@ def _laid_over(under: Any, over: Any) -> Any:
     return {**under, **{key: _laid_over(under.get(key), value) for key, value in over.items()}}
 
 
-def _spaces(envs: EnvBatch) -> tuple[object, object]:
+def _spaces(envs: EnvBatch) -> tuple[Any, Any]:
     return envs.observation_layout, envs.action_layout
 
 
@@ -245,15 +235,12 @@ def _claim_folders(
     plan: Plan, seeds: Sequence[int], stack: ExitStack
 ) -> tuple[Path, list[RunFolder]]:
     out = plan.out or RunFolder.fresh(plan.env.name, plan.config["method"] or "run").path
-    stack.enter_context(RunFolder(out).claimed(plan.config, MAY_CHANGE, plan.identity))
-    folders = [_folder_of(seed, out, plan.settings) for seed in seeds]
-    if plan.settings.seeds is not None:
-        for seed, folder in zip(seeds, folders, strict=True):
-            stack.enter_context(
-                folder.claimed(
-                    {**plan.config, "seed": seed, "seeds": None}, MAY_CHANGE, plan.identity
-                )
-            )
+    folders, configs = [_folder_of(s, out, plan.settings) for s in seeds], {out: plan.config}
+    for seed, folder in zip(seeds, folders, strict=True):
+        configs.setdefault(folder.path, {**plan.config, "seed": seed, "seeds": None})
+    for path, config in configs.items():
+        claim = RunFolder(path).claimed(config, MAY_CHANGE, plan.identity, TrainingSettings())
+        stack.enter_context(claim)
     return out, folders
 
 

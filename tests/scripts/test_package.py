@@ -24,3 +24,10 @@ def test_the_oldest_onnxscript_allowed_is_one_that_torch_works_with():
         assert stated.name != "onnxscript" or oldest in stated.specifier
     # torch may state nothing, and import what it needs. So allow none older than is tested.
     assert f"onnxscript=={oldest}" in (ROOT / "constraints.txt").read_text("utf-8")
+
+
+def test_every_subpackage_is_listed_and_no_other():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]
+    folders = ROOT / "agents", ROOT / "conf", ROOT / "envs", ROOT / "scripts"
+    found = {file.parent.relative_to(ROOT) for top in folders for file in top.rglob("*.py")}
+    assert set(settings["packages"]) == {"oppg", *(".".join(["oppg", *x.parts]) for x in found)}

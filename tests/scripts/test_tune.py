@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -87,6 +88,26 @@ def test_the_winner_is_a_preset_that_train_takes(tmp_path, monkeypatch):
     assert again["projection"]["alpha"] == again["target"]["alpha"] <= 0.2
     assert 1 < again["update"]["entropy"] < 2
     assert again["update"]["epochs"] == 1 and again["network"]["hidden"] in ([8], [4, 4])
+
+
+def test_finished_trials_are_not_reused_after_an_edit(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
+    # No trial checks its own folder here, so only the search can notice.
+    monkeypatch.setattr(
+        "oppg.agents.runs.training.train", lambda plan: Parabola()({}, Path(plan.out))
+    )
+    command = ["tune", "agent=op_reinforce", "target._target_=tuned.Mine", "trials=1"]
+    for power, status in (1, 0), (1, 0), (22, 2):
+        Path("tuned.py").write_text(
+            "from oppg.agents.operators import PolynomialTarget\n"
+            "class Mine(PolynomialTarget):\n"
+            f"    def unused(self): return {power}\n"
+        )
+        assert main([*command, *TINY.split()]) == status
+        del sys.modules["tuned"]
+    assert "holds another run: its target" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import oppg
+from oppg.agents.runs import checkpoints
 from oppg.agents.runs.checkpoints import last_step
 from oppg.agents.runs.folder import RunFolder
 from oppg.errors import Interrupted, RunError, UsageError
@@ -173,6 +174,26 @@ def test_a_signal_saves_and_does_not_wait_for_a_slow_iteration(
     assert last_step(RunFolder(tmp_path / "a")) == saved
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert_same_run(train(env, **settings).path, train(env, out=tmp_path / "a", **settings).path)
+
+
+@pytest.mark.parametrize("moment", [1e9, 0])  # the save ends an iteration, or breaks into one
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_only_a_repeated_ctrl_c_cuts_a_save_short(train, tmp_path, monkeypatch, number, moment):
+    write = checkpoints.write_arrays
+
+    def signal_and_write(*arguments):
+        signal.raise_signal(number)
+        write(*arguments)
+
+    monkeypatch.setattr(checkpoints, "_MOMENT", moment)
+    monkeypatch.setattr(checkpoints, "write_arrays", signal_and_write)
+    plan = SimpleNamespace(steps=0, signal=number)
+    env = {"id": lambda: Signalling(plan), "backend": "gymnasium"}
+    settings = SMALL | {"checkpoint": {"every_steps": 10**6}, "compile": False}
+    with pytest.raises(Interrupted):
+        train(env, out=tmp_path / "a", **settings)
+    saved = 0 if number == signal.SIGINT else 192 if moment else 128
+    assert last_step(RunFolder(tmp_path / "a")) == saved
 
 
 def test_more_steps_extend_a_run(train):

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from oppg.envs.finite import register
 from oppg.envs.finite.environment import FiniteEnv
 from oppg.envs.finite.model import FiniteModel
 from oppg.envs.finite.tasks import chain, drawn_grid, random_mdp
+from oppg.envs.registry import register_ours
 from oppg.errors import UsageError
 
 DRAWING = "S.#\n#.G\n"
@@ -16,7 +16,7 @@ DRAWING = "S.#\n#.G\n"
 
 @pytest.mark.parametrize("name", ["FourRooms", "Chain", "RandomMDP"])
 def test_registered_environments_follow_the_api(name):
-    register()
+    register_ours()
     env = gymnasium.make(f"oppg/{name}-v0")
     assert env.spec.max_episode_steps
     check_env(env.unwrapped, skip_render_check=True)
