@@ -18,7 +18,7 @@ from oppg.envs.observations import ObservationLayout
 
 
 class Outcomes(NamedTuple):
-    """Room for what T steps lead to."""
+    """The buffers that hold the results of T steps."""
 
     next_observations: NDArray[Any]  # [T, N, D]; an episode's last one where it ends
     rewards: NDArray[np.float64]  # [T, N]

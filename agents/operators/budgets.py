@@ -29,8 +29,8 @@ _LEAST_LOG_MULTIPLIER = -5.0  # so that it can soon come back, after a time with
 class TrustRegionProjection(ProjectionLoss):
     """KL(μ ‖ z), with learnt multipliers that hold the mean KL(π ‖ z) within a budget.
 
-    A Gaussian's mean and spread are fitted apart, each with the other held at π's, and the spread
-    has a budget of its own.
+    A Gaussian's mean and standard deviation are fitted apart, each with the other held at π's, and
+    the standard deviation has a budget of its own.
     """
 
     def __init__(self, kl: float = 0.01, spread_kl: float = 1e-4) -> None:

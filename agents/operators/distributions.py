@@ -44,7 +44,7 @@ class Distribution(Record, ABC):
         """[B, K, W] → [B, K, A]. Zero noise gives the most likely action."""
 
     def decoupled(self, other: Self) -> tuple[Self, Self]:
-        """`other` with this one's spread, and this one with `other`'s, where there is a spread."""
+        """Returns `other` and this one with their standard deviations swapped, if they have any."""
         return other, self
 
 

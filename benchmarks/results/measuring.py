@@ -89,7 +89,7 @@ def _check_preset(task: Task, agent: str) -> None:
 
 
 def _cpu_seconds() -> float:
-    """With those of the environments' workers and the compiler."""
+    """With those of the environments' workers."""
     return sum(os.times()[:4])
 
 

@@ -63,7 +63,7 @@ HELD_OUT = [
 _OPERATOR_ABLATIONS: list[tuple[str, str, dict[str, Any]]] = [
     ("alpha", "α = 0.1", {"target.alpha": 0.1}),
     ("alpha", "α from 0.1 to 1", {"target.alpha": 0.1, "schedule.target.alpha": 1}),
-    ("alpha", "floor 10 spreads down", {"advantage.floor_margin": 10}),
+    ("alpha", "floor 10 standard deviations down", {"advantage.floor_margin": 10}),
     ("alpha", "32 epochs", {"update.epochs": 32}),
     ("ppo", "32 epochs", {"update.epochs": 32}),
     ("line_search", "α chosen by the bound", {}),

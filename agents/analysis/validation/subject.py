@@ -110,7 +110,7 @@ class Subject:
     def unseen_share(self, steps: int) -> float:
         """The share of ∇J that comes from outcomes too rare for this many steps to show.
 
-        No spread among the samples can warn of those.
+        No variance among the samples can warn of those.
         """
         model = self.model
         terms = self._frequency(self._weight) * self._surprise()

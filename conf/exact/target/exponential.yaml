@@ -1,3 +1,3 @@
 # @package target
-# Absolute, where rollouts measure it against the spread of the advantage.
+# Absolute, where rollouts measure it against the advantage's standard deviation.
 beta: 10.0
