@@ -56,7 +56,7 @@ class TuningSettings(Settings):
 
     @field_validator("space", mode="before")
     @classmethod
-    def _with_dotted_keys(cls, given: Any) -> Any:
+    def _space_has_dotted_keys(cls, given: Any) -> Any:
         return dict(_dimensions_in(given, "")) if isinstance(given, Mapping) else given
 
 

@@ -110,6 +110,11 @@ def test_finished_trials_are_not_reused_after_an_edit(tmp_path, monkeypatch, cap
     assert "holds another run: its target" in capsys.readouterr().err
 
 
+def test_a_search_keeps_the_schedules_of_a_preset(capsys):
+    assert main(["tune", "--show", "env=acrobot"]) == 0
+    assert yaml.safe_load(capsys.readouterr().out)["schedule"]["update.learning_rate"]["to"] == 1e-4
+
+
 @pytest.mark.parametrize(
     ("agent", "own"),
     [("alpha", {"target"}), ("mpo", {"target"}), ("ppo", {"projection"}), ("op_reinforce", set())],
