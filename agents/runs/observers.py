@@ -1,5 +1,6 @@
 """What watches the training loop: diagnostics, evaluation, logs and the progress bar."""
 
+import logging
 from collections.abc import Sequence
 from functools import partial
 
@@ -14,6 +15,8 @@ from oppg.agents.training.agent import Agent
 from oppg.agents.training.evaluation import Evaluator
 from oppg.agents.training.learner import Learner
 from oppg.agents.training.loop import Iteration
+
+log = logging.getLogger(__name__)
 
 COLUMNS = "steps", "seconds", "return_mean", "length_mean", "episodes"
 LAYOUT: Layout = {
@@ -42,6 +45,26 @@ LAYOUT: Layout = {
 def _crosses(iteration: Iteration, every_steps: int) -> bool:
     """Whether this iteration passed a multiple of `every_steps`."""
     return iteration.learner.steps % every_steps < iteration.learner.settings.rollout_steps
+
+
+class InfoKeys:
+    """Warns once of each key of `info` that is asked for and never given, as it reads as 0."""
+
+    def __init__(self, learner: Learner) -> None:
+        # Some keys come only with an episode's last step, so it waits for one, within reason.
+        self._episodes, self._patience = learner.recent[0].count, 20
+
+    def __call__(self, iteration: Iteration) -> None:
+        learner, self._patience = iteration.learner, self._patience - 1
+        is_due = learner.recent[0].count > self._episodes or iteration.is_last
+        if self._patience == 0 or (self._patience > 0 and is_due):
+            self._patience = 0
+            for key in learner.rollouts.envs.unseen_info_keys():
+                log.warning(
+                    "No step has given info[%r] so far, so it reads as 0. Check its spelling in "
+                    "rollout.info or the part's info_keys.",
+                    key,
+                )
 
 
 class Diagnostics:

@@ -287,6 +287,8 @@ def _run(
             )
 
     watching: list[loop.Observer] = [observers.Diagnostics(settings, learner)]
+    if learner.rollouts.envs.info_keys:
+        watching.append(observers.InfoKeys(learner))
     if evaluator and settings.evaluation.every_steps:
         watching.append(
             observers.PeriodicEvaluation(learner, evaluator, settings.evaluation, folders)
