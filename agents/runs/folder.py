@@ -128,7 +128,11 @@ class RunFolder:
             return
         # A setting that is newer than the run was then as its default is now.
         newer = defaults.model_dump(mode="json", include=set(config)) if defaults else {}
-        stored = flattened(newer) | flattened(self.config())
+        stored = flattened(self.config())
+        for key, default in flattened(newer).items():
+            # A part of the user's is a group of keys, where its default is one name.
+            if not any(f"{other}.".startswith(f"{key}.") for other in stored):
+                stored[key] = default
         content = identity and self.identity()
         changes = [
             f"{key} is {old}, not {new}"
