@@ -22,6 +22,7 @@ from oppg.errors import UsageError
 
 # Their values are paths, which may hold what Hydra's grammar would take for syntax.
 _PATH_KEYS = "out", "run", "resume", "init", "teacher", "folder", "video"
+_CLASS_PATH = r"\w+([.:]\w+)+"
 _PART_KEYS = (
     r"rollout\.collector|critic\.(learner|head)|network\.(policy|critic|distribution)"
     r"|update\.optimiser|(losses|rewards)\.\w+"
@@ -86,7 +87,7 @@ class Composer:
             value = quoted(value.replace("${", "\\${"))
         if group := self.part_group(name, value):
             return f"+{group}@_global_.{name}={value}"
-        if re.fullmatch(_PART_KEYS, name) and re.fullmatch(r"\w+([.:]\w+)+", value):
+        if re.fullmatch(_PART_KEYS, name) and re.fullmatch(_CLASS_PATH, value):
             name += "._target_"  # so that its own settings can follow
         if name not in self._values and self.options(name.partition("@")[0]):
             if value == "null":
@@ -166,8 +167,10 @@ def put(values: dict[str, Any], key: str, value: Any) -> None:
     """Sets a dotted key. A mapping is laid over one that is there, and else is kept whole."""
     first, _, rest = key.partition(".")
     if rest or (isinstance(value, Mapping) and isinstance(values.get(first), dict)):
-        if not isinstance(values.get(first), dict):
-            values[first] = {}
+        if not isinstance(old := values.get(first), dict):
+            # A part's class stays when one of its settings follows.
+            is_path = isinstance(old, str) and re.fullmatch(_CLASS_PATH, old)
+            values[first] = {"_target_": old} if is_path or isinstance(old, type) else {}
         for name, inner in [(rest, value)] if rest else value.items():
             put(values[first], str(name), inner)
     else:

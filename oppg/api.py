@@ -162,7 +162,8 @@ def _settled(
                 values[role]["_target_"].replace(":", ".").rpartition(".")[2] for role in pair
             )
         chosen = {key: reduce(getitem, key.split("."), values) for key in files}
-        for key, value in [*changes.items(), *chosen.items()]:
+        outer_first = sorted(changes.items(), key=lambda change: change[0].count("."))
+        for key, value in [*outer_first, *chosen.items()]:
             put(values, key, value)
         for key in [key for key in changes if any(key.startswith(f"{x}.") for x in files)]:
             put(values, key, changes[key])
