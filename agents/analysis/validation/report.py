@@ -100,8 +100,8 @@ class Report:
         return [
             *lines,
             "",
-            "   As trained, which never fails: a learnt critic, and training's weights, centring, "
-            "bonus and clip.",
+            "   As trained, which never fails: training's critic, weights, centring, bonus and "
+            "clip.",
             "   {}: {}.".format(*self.estimator),
         ]
 

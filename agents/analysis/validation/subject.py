@@ -97,7 +97,8 @@ class Subject:
                 f"On {self.problem.name} the pair's exact gradient is NaN, infinite or all zero. "
                 "Check the operators' forward methods."
             )
-        return gradient / self._weight.sum() if even_weights else gradient
+        # Where a play is one episode, the steps after its end weigh nothing.
+        return gradient * self._visits.sum() / self._weight.sum() if even_weights else gradient
 
     def projector(self, evaluation: Evaluation) -> Callable[[Categorical], Projection]:
         """The pair's exact loss as a function of z. Copies keep any learnt state as it was."""

@@ -1,0 +1,2 @@
+_target_: lagrangian.Lagrangian
+budget: 0.25

@@ -1,0 +1,2 @@
+_target_: next_observation.NextObservation
+weight: 1.0

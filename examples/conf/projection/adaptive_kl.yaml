@@ -1,0 +1,2 @@
+_target_: adaptive_kl.AdaptiveKL
+target_kl: 0.003
