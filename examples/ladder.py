@@ -35,4 +35,4 @@ class Ladder(gymnasium.Env[Floats, np.int64]):
         return self.views[self.rung].copy(), float(is_done), is_done, False, {}
 
 
-gymnasium.register("Ladder-v0", Ladder, max_episode_steps=50)
+gymnasium.register("Ladder-v0", "ladder:Ladder", max_episode_steps=50)

@@ -3,7 +3,7 @@
     oppg train agent=ppo env.id=ladder:Ladder-v0 rewards.novelty=rnd.RND total_steps=50000
 
 A predictor learns a fixed random network's outputs. It errs most at the observations that it has
-seen least, and its error is paid as a reward.
+seen least, and its error is paid as a reward. Keep `weight` far below the reward that is sought.
 """
 
 import torch

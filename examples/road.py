@@ -34,4 +34,4 @@ class Road(gymnasium.Env[Floats, Floats]):
         return np.array([self.speed], np.float32), self.speed, False, False, {"cost": self.speed**2}
 
 
-gymnasium.register("Road-v0", Road, max_episode_steps=50)
+gymnasium.register("Road-v0", "road:Road", max_episode_steps=50)
