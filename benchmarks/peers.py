@@ -69,7 +69,9 @@ def train(
 ) -> tuple[Finished, list[dict[str, Any]]]:
     """`oppg train`, and each seed's summary."""
     with tempfile.TemporaryDirectory() as out:
-        finished = run([OPPG, "train", *settings, f"out={out}"], variables)
+        finished = run(
+            [OPPG, "train", *settings, f"out={out}"], {"PYTHONPATH": str(ROOT), **(variables or {})}
+        )
         return finished, [json.loads(path.read_text()) for path in Path(out).rglob("summary.json")]
 
 

@@ -85,6 +85,14 @@ WORKLOADS = {
     "physics": Workload("HalfCheetah-v5", 16, 500_000, 16_384),
     "plug-in": Workload("corridor:Corridor-v0", 16, 500_000, 32_768),
     "memory": Workload("CartPole-v1", 16, 200_000, 8192, memory=64),
+    "own-loss": Workload(
+        "CartPole-v1",
+        4,
+        1_000_000,
+        8192,
+        extra=["projection._target_=benchmarks.own_loss.ClippedSurrogate"],
+    ),
+    "plain": Workload("CartPole-v1", 4, 100_000, 8192, extra=["compile=false"]),
 }
 
 
