@@ -66,7 +66,7 @@ class Batch(Experience):
     critic_memory: Tensor
     features: Tensor | None = None  # while the policy is fitted, its last hidden layer
     extras: dict[str, Tensor] = field(default_factory=dict)  # an estimator's own, each [B, ...]
-    max_cuts: int | None = None  # if known, a bound on the rows that are truncated or last
+    max_bootstraps: int | None = None  # if known, a bound on the rows that are truncated or last
 
     @property
     def returns(self) -> Tensor:

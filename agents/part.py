@@ -51,7 +51,7 @@ class Report:
 
 
 class Part(nn.Module):
-    """A piece of an agent that is built for each seed, checkpointed, logged and scheduled.
+    """A component of an agent that is built for each seed, checkpointed, logged and scheduled.
 
     A user's part runs as plain PyTorch. A class may set `traceable = True` in its own body, which
     promises that its methods only do tensor operations on their inputs, parameters and buffers,

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import _engine_run_backward
 
 from oppg.agents.accelerate.recording import BetterPlainError, Recorder
 from oppg.agents.operators import Projection
@@ -108,13 +109,11 @@ class _Call:
             if pairs and trained:
                 ends, given = zip(*pairs, strict=True)
                 with self.owner.as_seed(seed):
-                    found = dict(
-                        zip(
-                            trained,
-                            torch.autograd.grad(ends, trained, given, allow_unused=True),
-                            strict=True,
-                        )
+                    # torch.autograd.grad would first check the shapes, and import SymPy for that.
+                    gradients = _engine_run_backward(
+                        ends, given, False, False, tuple(trained), True, accumulate_grad=False
                     )
+                found = dict(zip(trained, gradients, strict=True))
             filled = [
                 torch.zeros_like(x) if (g := found.get(x)) is None else g.to_dense() for x in wanted
             ]

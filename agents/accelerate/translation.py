@@ -203,10 +203,10 @@ def _log_softmax_backward(w: _Writer, slope: Tensor, y: Tensor, dim: int, dtype:
     w(Code.ADD_PRODUCT, slope, w.new(Code.EXP, y), w.scaled(total, -1))
 
 
-def _cat(w: _Writer, pieces: Sequence[Tensor], dim: int = 0) -> None:
-    places = w.out.split([piece.shape[dim] for piece in pieces], dim)
-    for piece, place in zip(pieces, places, strict=True):
-        w.copy(piece, place)
+def _cat(w: _Writer, tensors: Sequence[Tensor], dim: int = 0) -> None:
+    places = w.out.split([tensor.shape[dim] for tensor in tensors], dim)
+    for tensor, place in zip(tensors, places, strict=True):
+        w.copy(tensor, place)
 
 
 def _index_select(w: _Writer, x: Tensor, dim: int, index: Tensor) -> None:
@@ -241,7 +241,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "copy": lambda w, _, x, non_blocking=False: w.copy(x),
     "new_zeros": lambda w, *_, **layout: w.copy(0),
     "cat": _cat,
-    "stack": lambda w, pieces, dim=0: _cat(w, [piece.unsqueeze(dim) for piece in pieces], dim),
+    "stack": lambda w, tensors, dim=0: _cat(w, [tensor.unsqueeze(dim) for tensor in tensors], dim),
     "add": lambda w, x, y, alpha=1: w(Code.ADD, x, w.scaled(y, alpha)),
     "sub": lambda w, x, y, alpha=1: w(Code.SUBTRACT, x, w.scaled(y, alpha)),
     "rsub": lambda w, x, y: w(Code.SUBTRACT, y, x),

@@ -36,7 +36,11 @@ class Estimator(Part):
         )
 
     def forward(
-        self, experience: Experience, policy: Policy, noise: Tensor, max_cuts: int | None = None
+        self,
+        experience: Experience,
+        policy: Policy,
+        noise: Tensor,
+        max_bootstraps: int | None = None,
     ) -> Batch:
         """Returns the estimated batch. `noise` [B, draws, W] draws the candidate actions."""
         steps, length = experience.map(lambda x: x.flatten(0, 1)), experience.rewards.shape[1]
@@ -59,11 +63,11 @@ class Estimator(Part):
             values=torch.zeros_like(weight),
             advantages=torch.zeros_like(weight),
             critic_memory=steps.memory,
-            max_cuts=max_cuts,
+            max_bootstraps=max_bootstraps,
         )
         batch = self.estimate(batch)
         advantages = batch.advantages if batch.valid is None else batch.advantages * batch.valid
-        return batch.replace(advantages=advantages, max_cuts=None)
+        return batch.replace(advantages=advantages, max_bootstraps=None)
 
     def candidates(
         self, policy: Distribution, taken: Tensor, noise: Tensor

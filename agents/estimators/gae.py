@@ -108,12 +108,16 @@ class GAE(Estimator):
             memories = torch.cat([self.memory.unsqueeze(1), batch.by_env(after)], 1)
             before = memories[:, :-1].flatten(0, 1)
             self.memory.copy_(memories[:, -1])
-        if critic.trunk.memory_size or batch.max_cuts is None:
+        if critic.trunk.memory_size or batch.max_bootstraps is None:
             next_values = critic(Inputs(following, after, torch.zeros_like(batch.terminated)))
         else:
             # V′ is the next row's V, but at a truncation and at the rollout's end.
-            cut = batch.by_env(batch.truncated)[:, :-1].float()
-            rows = torch.nn.functional.pad(cut, (0, 1), value=1).flatten().topk(batch.max_cuts)[1]
-            at_cuts = critic(Inputs(following.index_select(0, rows)))
-            next_values = torch.cat([values[1:], values[:1]]).scatter(0, rows, at_cuts)
+            truncated = batch.by_env(batch.truncated)[:, :-1].float()
+            rows = (
+                torch.nn.functional.pad(truncated, (0, 1), value=1)
+                .flatten()
+                .topk(batch.max_bootstraps)[1]
+            )
+            bootstrap_values = critic(Inputs(following.index_select(0, rows)))
+            next_values = torch.cat([values[1:], values[:1]]).scatter(0, rows, bootstrap_values)
         return batch.replace(values=values, critic_memory=before), features, next_values

@@ -128,9 +128,9 @@ class DrawnAdvantages(nn.Module):
 
     def forward(self, features: Tensor, actions: Tensor) -> Tensor:
         choices, numbers = actions.split([len(self._counts), len(self._limit)], -1)
-        pieces = [one_hots(choices, self._counts)] if self._counts else []
+        tensors = [one_hots(choices, self._counts)] if self._counts else []
         if len(self._limit):
-            pieces.append(numbers.clamp(-self._limit, self._limit))
-        hidden = self.from_state(features).unsqueeze(-2) + self.from_action(joined(pieces))
+            tensors.append(numbers.clamp(-self._limit, self._limit))
+        hidden = self.from_state(features).unsqueeze(-2) + self.from_action(joined(tensors))
         advantages: Tensor = self.head(self.activation(hidden))
         return advantages.squeeze(-1)

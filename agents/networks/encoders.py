@@ -61,33 +61,33 @@ class Encoder(nn.Module):
             if self.is_network:
                 given = structured(self._layout, observations)
             else:  # copies, which it may change in place
-                copies = map(Tensor.clone, self._pieces(observations))
+                copies = map(Tensor.clone, self._split(observations))
                 given = dict(zip(map(_name, self._chosen), copies, strict=True))
             features: Tensor = self.custom(given)
             return features
-        pieces = self._pieces(observations)
+        tensors = self._split(observations)
         missions = [
-            x for part, x in zip(self._chosen, pieces, strict=True) if part.kind == "mission"
+            x for part, x in zip(self._chosen, tensors, strict=True) if part.kind == "mission"
         ]
         found: list[Tensor] = []
-        for encode, piece in zip(self.parts, pieces, strict=True):
+        for encode, tensor in zip(self.parts, tensors, strict=True):
             is_grid = isinstance(encode, GridEncoder)
-            found += encode(piece, *missions[:1]) if is_grid else [encode(piece)]
+            found += encode(tensor, *missions[:1]) if is_grid else [encode(tensor)]
         return joined(found)
 
     def observe(self, observations: Tensor, valid: Tensor | None = None) -> None:
         """Updates the normalisers."""
         if self.custom is None:
-            for encoder, piece in zip(self.parts, self._pieces(observations), strict=True):
+            for encoder, tensor in zip(self.parts, self._split(observations), strict=True):
                 if isinstance(encoder, _Numbers):
-                    encoder.moments.observe(piece.flatten(1), valid)
+                    encoder.moments.observe(tensor.flatten(1), valid)
 
-    def _pieces(self, observations: Tensor) -> list[Tensor]:
+    def _split(self, observations: Tensor) -> list[Tensor]:
         parts = self._layout.parts
         columns = observations.split([part.size for part in parts], -1)
         return [
-            piece.float().reshape(piece.shape[0], *(part.shape or (1,)))
-            for part, piece in zip(parts, columns, strict=True)
+            tensor.float().reshape(tensor.shape[0], *(part.shape or (1,)))
+            for part, tensor in zip(parts, columns, strict=True)
             if part in self._chosen
         ]
 

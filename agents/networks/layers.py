@@ -40,8 +40,8 @@ def one_hots(indices: Tensor, counts: tuple[int, ...]) -> Tensor:
     return joined([one_hot(indices[..., place], count) for place, count in enumerate(counts)])
 
 
-def joined(pieces: list[Tensor]) -> Tensor:
-    return pieces[0] if len(pieces) == 1 else torch.cat(pieces, -1)
+def joined(tensors: list[Tensor]) -> Tensor:
+    return tensors[0] if len(tensors) == 1 else torch.cat(tensors, -1)
 
 
 class GatedMemory(nn.Module):

@@ -48,7 +48,10 @@ def map_tensors[Nest](change: Callable[[Tensor], Any], nest: Nest) -> Nest:
         found = object.__new__(type(nest))
         vars(found).update(map_tensors(change, vars(nest)))
     elif isinstance(nest, dict):
-        found = {key: map_tensors(change, value) for key, value in nest.items()}
+        # Most values are tensors, for which this saves a call.
+        found = {
+            k: change(x) if type(x) is Tensor else map_tensors(change, x) for k, x in nest.items()
+        }
     elif isinstance(nest, list | tuple):
         items = [map_tensors(change, item) for item in nest]
         found = getattr(nest, "_make", type(nest))(items)

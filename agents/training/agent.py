@@ -85,9 +85,9 @@ class Agent(nn.Module):
         return list(self.collector.batches(_for(self.collector, experience), self.rng))
 
     @torch.no_grad()
-    def estimate(self, experience: Experience, noise: Tensor, max_cuts: int | None) -> Batch:
+    def estimate(self, experience: Experience, noise: Tensor, max_bootstraps: int | None) -> Batch:
         batch: Batch = self.estimator(
-            _for(self.estimator, experience), self.policy, noise, max_cuts
+            _for(self.estimator, experience), self.policy, noise, max_bootstraps
         )
         for name in "values", "advantages":
             _shaped(getattr(batch, name), batch.rewards.shape, f"The estimator's {name}")

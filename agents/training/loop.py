@@ -113,9 +113,9 @@ def estimate(learner: Learner, experience: Experience) -> Batch:
     # Where few episodes were truncated, a critic need value only a few of the next observations.
     few = count * length // 16
     is_few = experience.truncated.is_cpu and experience.truncated.numpy().sum((1, 2)).max() <= few
-    max_cuts = min(count + few, count * length) if is_few else None
+    max_bootstraps = min(count + few, count * length) if is_few else None
     on_device = torch.from_numpy(noise).to(learner.population.device)
-    return learner.population.run(Agent.estimate, experience, on_device, max_cuts)
+    return learner.population.run(Agent.estimate, experience, on_device, max_bootstraps)
 
 
 def shuffle(learner: Learner, batch: Batch) -> Tensor:

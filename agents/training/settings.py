@@ -55,8 +55,8 @@ class RolloutSettings(Settings):
 
 class ReplaySettings(Settings):
     size: Count = Field(100_000, description="the steps that rollout.collector=replay keeps")
-    pieces: Count = Field(256, description="drawn from them for each update")
-    length: Count = Field(8, description="steps in a piece, and at most rollout.length")
+    pieces: Count = Field(256, description="sequences drawn from them for each update")
+    length: Count = Field(8, description="steps in a sequence, and at most rollout.length")
 
 
 class AdvantageSettings(Settings):
@@ -65,11 +65,11 @@ class AdvantageSettings(Settings):
         "spread", description="the unit of Q, and so of β"
     )
     least_scale: Positive | None = Field(
-        None, description="as a share of the returns' running spread; try 0.3 for sparse rewards"
+        None, description="as a share of the returns' running std; try 0.3 for sparse rewards"
     )
     centre: bool = Field(True, description="move V by the batch's mean advantage")
     floor_margin: NonNegative = Field(
-        1.0, description="how far the floor lies below the least Q and V, in spreads"
+        1.0, description="how far the floor lies below the least Q and V, in standard deviations"
     )
     floor: float | None = Field(None, description="a fixed floor instead, below every Q")
 
@@ -115,7 +115,7 @@ class CriticSettings(Settings):
     head: PartChoice = Field(None, description="your class for the critic's last layer and loss")
     learning_rate: NonNegative | None = Field(None, description="null follows the update's")
     weight: NonNegative = Field(0.5, description="what its squared error is multiplied by")
-    normalise: bool = Field(True, description="predict returns in units of their running spread")
+    normalise: bool = Field(True, description="predict returns in units of their running std")
     actions: Annotated[int, Field(ge=2)] = Field(
         16, description="drawn at each state for a Q critic, where they cannot be listed"
     )
