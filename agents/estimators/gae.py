@@ -10,7 +10,7 @@ from oppg.agents.estimators.estimator import Estimator
 from oppg.agents.estimators.returns import discounted_sums, td_errors
 from oppg.agents.experience import Batch
 from oppg.agents.networks.critics import DrawnAdvantages, ListedAdvantages
-from oppg.agents.networks.moments import mean_of, without_outliers
+from oppg.agents.networks.moments import mean_of, outlier_limit
 from oppg.agents.networks.trunk import Inputs
 from oppg.agents.operators import Distribution
 from oppg.agents.operators.distributions import IMPOSSIBLE
@@ -19,6 +19,7 @@ from oppg.agents.part import Setup
 
 # How many drawn actions centre A while it is fitted. Their noise shrinks A by a constant factor.
 CENTRING_DRAWS = 4
+_OUTLIERS_DROPPED = 3
 
 
 class GAE(Estimator):
@@ -26,10 +27,12 @@ class GAE(Estimator):
 
     gives_q = True
     memory: Tensor  # [N, size]: the critic's recurrent state, carried between rollouts
+    batches_with_outliers: Tensor
 
     def build_for(self, setup: Setup) -> None:
         super().build_for(setup)
         settings = setup.settings
+        self.register_buffer("batches_with_outliers", torch.zeros(()))
         self.critic = setup.make_critic(setup.needs_q or self.off_policy)
         self.draws = settings.critic.actions * isinstance(self.critic.advantages, DrawnAdvantages)
         self.register_buffer(
@@ -42,7 +45,7 @@ class GAE(Estimator):
         gamma = self.settings.gamma
         errors = td_errors(batch.rewards, baseline, next_values, batch.terminated, gamma)
         # The returns keep every reward. Only the running statistics are spared an outlier.
-        usual = without_outliers(errors, 0.0, self.return_std())
+        usual = self._without_outliers(errors)
         both = torch.stack([batch.by_env(errors), batch.by_env(usual)])
         sums = discounted_sums(both, batch.by_env(batch.ended), gamma * trace).flatten(1)
         # Only now, so that V is that of the critic as it was last fitted.
@@ -93,6 +96,15 @@ class GAE(Estimator):
 
     def return_std(self) -> Tensor | None:
         return None if self.critic.returns is None else self.critic.returns.std
+
+    def _without_outliers(self, errors: Tensor) -> Tensor:
+        """Drops the first few. Later ones are rare rewards, and raise the scale by steps."""
+        limit = outlier_limit(errors.abs(), self.return_std())
+        is_outlier = errors.abs() > limit
+        self.batches_with_outliers.add_(is_outlier.float().amax())
+        # At half the limit, the running statistics do not take it for an outlier again.
+        share = 0.5 * (self.batches_with_outliers > _OUTLIERS_DROPPED).float()
+        return torch.where(is_outlier, share * errors.clamp(-limit, limit), errors)
 
     def _with_values(self, batch: Batch) -> tuple[Batch, Tensor, Tensor]:
         """Returns the batch with V and the critic's memories, the critic's features, and V′."""

@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from oppg.agents.operators.records import Scalar
-
 # An outlier lies this many times as far out as both the running standard deviation and all but
 # one in a hundred of its batch. So a scale that has really changed is followed at once.
 _OUTLIER_RATIO, _ROWS_FOR_AN_OUTLIER = 1000.0, 100
@@ -23,16 +21,14 @@ def root_mean_square(values: Tensor, valid: Tensor | None) -> Tensor:
     return mean_of((values / unit).square(), valid).sqrt() * unit
 
 
-def without_outliers(batch: Tensor, centre: Scalar, std: Tensor | None) -> Tensor:
-    """Returns the batch with `centre` in the place of each outlier of each column."""
-    distance = (batch - centre).abs()
-    rank = min(len(batch), 2 + len(batch) // _ROWS_FOR_AN_OUTLIER)
+def outlier_limit(distance: Tensor, std: Tensor | None) -> Tensor:
+    """Returns, for each column of a batch's distances from its centre, where outliers begin."""
+    rank = min(len(distance), 2 + len(distance) // _ROWS_FOR_AN_OUTLIER)
     usual = distance.topk(rank, dim=0)[0][-1]
     usual = usual if std is None else torch.maximum(usual, std)
     # With nothing to compare it with, the first value that differs sets the scale, if its square
     # is a float32.
-    limit = torch.where(usual > 0, _OUTLIER_RATIO * usual, 1e18)
-    return torch.where(distance > limit, centre, batch)
+    return torch.where(usual > 0, _OUTLIER_RATIO * usual, 1e18)
 
 
 class RunningMoments(nn.Module):
@@ -55,7 +51,8 @@ class RunningMoments(nn.Module):
     def observe(self, batch: Tensor, valid: Tensor | None = None) -> None:
         first, middle, last = batch[0], batch[len(batch) // 2], batch[-1]
         median = last.maximum(first.minimum(middle)).minimum(first.maximum(middle))  # of the three
-        batch = without_outliers(batch, median, self.std)
+        distance = (batch - median).abs()
+        batch = torch.where(distance > outlier_limit(distance, self.std), median, batch)
         count = len(batch) if valid is None else valid.sum()
         self.count.add_(count)
         share = count / self.count.clamp(min=1)

@@ -36,6 +36,7 @@ def migrate_arrays(arrays: dict[str, NDArray[Any]], notes: dict[str, Any]) -> No
     notes |= {"modules": {}, "parts": {}}
     if "generator" not in notes:
         return
+    arrays["agent.estimator.batches_with_outliers"] = torch.zeros(()).numpy()
     for role in "policy", "critic":
         stored = {
             k.partition("/")[2]: x for k, x in arrays.items() if k.startswith(f"{role}_solver/")

@@ -39,7 +39,7 @@ def test_advantages_are_those_from_valuing_every_next_observation(limit):
         assert found[env].numpy() == pytest.approx(expected, rel=1e-4, abs=1e-4)
 
 
-def test_a_jackpot_counts_in_full_in_the_advantages_but_not_in_the_running_statistics():
+def test_a_jackpot_counts_in_full_in_the_advantages_and_sets_the_scale_once_it_recurs():
     """Action 0 pays 1. Action 1 pays 2 or, once in 1,000 pulls, a million."""
 
     class Lottery(OneState):
@@ -55,15 +55,16 @@ def test_a_jackpot_counts_in_full_in_the_advantages_but_not_in_the_running_stati
         learner = build_learner(Method(PolynomialTarget(), KLProjection()), settings, envs, [0])
         learner.population.weights["estimator"].zero_()  # so V is the returns' running mean
         learner.reset()
-        advantages, values = [], []
-        for _ in range(20):
+        advantages, values, stds = [], [], []
+        for _ in range(32):
             batch = loop.estimate(learner, loop.collect(learner)[0])
             advantages += batch.advantages[batch.actions[..., 0] == 1].tolist()
             values += batch.values[batch.actions[..., 0] == 1].tolist()
+            stds.append(learner.agent.estimator.critic.returns.std.item())
     q = 0.999 * 2 + 0.001 * 1e6
     assert np.mean(advantages[:4000]) == pytest.approx(q - np.mean(values[:4000]), rel=1e-6)
-    returns = learner.agent.estimator.critic.returns
-    assert [returns.mean, returns.std] == pytest.approx([1.5, 0.5], abs=0.02)
+    assert stds[9] == pytest.approx(0.5, abs=0.02)  # after three jackpots
+    assert stds[-1] > 100 * stds[9]  # after eight; it is on its way to 22,000
 
 
 class Spike(gymnasium.Wrapper):
