@@ -50,4 +50,5 @@ def train(target: ops.ImprovementTarget, projection: ops.ProjectionLoss, seed: i
 
 
 if __name__ == "__main__":
-    print(f"Steps per episode: {train(ops.SoftmaxTarget(), ops.ReverseKLProjection(0.2)):.0f}")
+    steps = train(ops.SoftmaxTarget(), ops.ReverseKLProjection(clip=0.2))
+    print(f"Lately, {steps:.0f} steps were taken for each episode that ended.")

@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import re
 
 import numpy as np
 import pytest
@@ -45,6 +46,9 @@ def test_the_lagrangian_holds_a_budget_that_ppo_breaks(history):
 def test_group_baselines_pass_validation():
     report = oppg.validate(agent="grpo", config_dir="conf", tolerance=0.2)
     assert report.passed, str(report)
+    # Episodes end early in the luck probe, and the idle steps after them are no bias.
+    *_, luck = re.findall(r"as trained +([\d.]+)%", str(report))
+    assert float(luck) < 60
 
 
 def test_an_episode_in_its_own_baseline_fails_validation():
@@ -124,7 +128,7 @@ def test_the_beta_distribution_has_its_closed_forms():
 
 
 @pytest.mark.parametrize("agent", ["ppo", "alpha"])
-def test_a_beta_policy_learns_and_is_loaded(train, agent, capsys):
+def test_a_beta_policy_learns_and_is_loaded(train, agent):
     network = {"distribution": "beta_policy.BetaActions"}
     run = train("road:Road-v0", agent, network=network, total_steps=6000)
     policy = oppg.load(run.path, distribution=importlib.import_module("beta_policy").BetaActions)
