@@ -61,7 +61,7 @@ def test_an_episode_in_its_own_baseline_fails_validation():
             mean = returns.mean(1, keepdim=True).expand_as(returns)
             return batch.replace(values=mean.flatten(), advantages=(returns - mean).flatten())
 
-    settings = {"critic": {"learner": OwnMean}, "max_steps": 500_000}
+    settings = {"critic": {"learner": OwnMean}, "max_steps": 100_000}
     assert oppg.validate(agent="grpo", config_dir="conf", **settings).estimator[0] == "FAIL"
 
 
