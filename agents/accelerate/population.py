@@ -50,7 +50,7 @@ class AcceleratedPopulation(Population):
 
     @property
     def mode(self) -> str:  # type: ignore[override]
-        return "plain" if self.plain_functions else "accelerated"
+        return "plain" if self.plain_functions or self._has_own_distribution else "accelerated"
 
     def map[Result](self, function: Callable[..., Result], *args: Any) -> Result:
         if self.recorder is None and (self.size == 1 or self.user_parts[0] or self.plain_functions):
@@ -153,7 +153,9 @@ class AcceleratedPopulation(Population):
         if self._is_required:
             raise RunError(f"compile=true, but {name} cannot be accelerated: {reason}.")
         if not self.plain_functions:
-            log.warning("%s runs as plain PyTorch, which is slower: %s.", name, reason)
+            log.warning(
+                "Part of training (%s) runs as plain PyTorch, which is slower: %s.", name, reason
+            )
         self.plain_functions.add(name)
 
     def _make_template(self) -> None:

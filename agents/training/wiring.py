@@ -208,7 +208,10 @@ def _build_agent(
         collector,
     ]
     for part in others:
-        part.build_for(setup)
+        try:
+            part.build_for(setup)
+        except ValueError as error:  # as from a constructor
+            raise UsageError(f"{type(part).__name__}: {error}") from error
     if idle := [key for key, part in unused.items() if part is not None]:
         raise UsageError(f"{idle[0]} is given, but {type(estimator).__name__} has no critic.")
     for part in policy, *others:
