@@ -1,7 +1,7 @@
 """One agent for each seed, and plain functions applied to them all. Shapes: S seeds, P weights."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
@@ -43,6 +43,10 @@ class Population:
         self.groups: dict[str, dict[str, list[nn.Parameter]]] = {}
         for agent in agents:
             for name, weight in agent.named_parameters():
+                if nn.parameter.is_lazy(weight):
+                    raise UsageError(
+                        f"The parameter {name} is lazy. Give its layer a size in build_for."
+                    )
                 if weight.requires_grad and weight.dtype != torch.float32:
                     raise UsageError(f"The parameter {name} is {weight.dtype}. Make it float32.")
                 if weight.requires_grad:
@@ -122,15 +126,28 @@ class Population:
                 set_global_state(self.generator_states[seed])
                 yield
                 self.generator_states[seed] = global_state()
-        for weight in self._user_weights[seed]:
-            if weight in self._frozen and weight.requires_grad:
+        self.reattach(self._user_weights[seed])
+
+    def reattach(self, weights: Iterable[nn.Parameter]) -> None:
+        """Makes parameters views of `weights` again, after a `parameter.data = ...`."""
+        for weight in weights:
+            place = self._places.get(weight, weight)
+            if place.data_ptr() != weight.data_ptr():
+                weight.data = place.copy_(weight.data)
+
+    def check_parameters(self) -> None:
+        """Stops a run whose parts have changed their parameters behind the optimiser's back."""
+        for parts, first in zip(self.user_parts, self._user_weights, strict=True):
+            if any(weight.requires_grad for weight in self._frozen.intersection(first)):
                 raise RunError(
                     "A parameter that began frozen now requires a gradient, but has no optimiser. "
                     "Let it require one from the start, and freeze it in its first call."
                 )
-            place = self._places.get(weight, weight)
-            if place.data_ptr() != weight.data_ptr():  # after `weight.data = ...`
-                weight.data = place.copy_(weight.data)
+            if set(first) - self._frozen - {w for part in parts for w in part.parameters()}:
+                raise RunError(
+                    "A part has replaced a parameter, and the new one has no optimiser. Change the "
+                    "old one in place instead, as reset_parameters() and load_state_dict() do."
+                )
 
     @contextmanager
     def probing(self, *children: str) -> Iterator[None]:

@@ -1,12 +1,13 @@
 """Copies, stores and restores the state of modules, which in a user's may be any attribute."""
 
 import copy
-import dataclasses
 import functools
 import io
 import itertools
+import operator
 import random
 import types
+import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,9 +20,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.optim.lr_scheduler import LRScheduler
 
-from oppg.agents.operators.records import Record
-from oppg.agents.part import is_ours, is_traceable, user_modules
+from oppg.agents.part import Spaces, is_ours, is_traceable, user_modules
 from oppg.agents.settings import Settings
+from oppg.envs.actions import ActionLayout
+from oppg.envs.observations import ObservationLayout
 from oppg.errors import UsageError
 
 Arrays = dict[str, NDArray[Any]]
@@ -29,18 +31,39 @@ _OF_TORCH = vars(nn.Module()).keys() - {"_buffers"} | {"_stays_in_eval"}
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque)}
 # What training does not change, or what is stored in its own right.
 _CODE = types.FunctionType, types.MethodType, types.BuiltinFunctionType, types.ModuleType, type
-_FIXED = *_CODE, functools.partial, np.ufunc, nn.Module, nn.Parameter, Settings, PurePath, range
+_FIXED = *_CODE, functools.partial, np.ufunc, weakref.ref, nn.Parameter, Settings, PurePath, range
 _MISSING: Any = object()
 
 
 def copied[Value](value: Value, shared: Iterable[Any] = ()) -> Value:
     """Returns a deep copy, in which `shared` and whatever has no copy, such as a file, stay."""
     memo = {id(each): each for each in shared}
-    with suppress(TypeError, RuntimeError, NotImplementedError):
-        return copy.deepcopy(value, dict(memo))
     visited: dict[int, Any] = {}
-    _find_uncopyable(value, memo, visited)
-    return copy.deepcopy(value, memo)
+    try:
+        result = copy.deepcopy(value, copies := dict(memo))
+    except TypeError, RuntimeError:
+        _find_uncopyable(value, memo, visited)
+        result = copy.deepcopy(value, copies := dict(memo))
+    # A lambda that captured a module must follow it into the copy.
+    for module in [x for key, x in copies.items() if isinstance(x, nn.Module) and key not in memo]:
+        holders: list[Any] = [vars(module), module._forward_hooks, module._forward_pre_hooks]
+        for holder in holders:
+            functions = {k: x for k, x in holder.items() if isinstance(x, types.FunctionType)}
+            holder.update({key: _rebound(function, copies) for key, function in functions.items()})
+    return result
+
+
+def _rebound(function: types.FunctionType, copies: dict[int, Any]) -> types.FunctionType:
+    """Returns the function with the copies of the modules and parameters that it captured."""
+    cells = [*(function.__closure__ or ())]
+    for place, cell in enumerate(cells):
+        with suppress(ValueError, KeyError):  # the cell is empty, or its content was not copied
+            if isinstance(cell.cell_contents, nn.Module | nn.Parameter):
+                cells[place] = types.CellType(copies[id(cell.cell_contents)])
+    if all(map(operator.is_, cells, function.__closure__ or (), strict=True)):
+        return function
+    code, names, defaults = function.__code__, function.__globals__, function.__defaults__
+    return types.FunctionType(code, names, None, defaults, tuple(cells), function.__kwdefaults__)
 
 
 def _find_uncopyable(holder: Any, memo: dict[int, Any], visited: dict[int, Any]) -> None:
@@ -72,10 +95,10 @@ def _is_plain(value: Any) -> bool:
 
 
 @contextmanager
-def borrowed(part: nn.Module) -> Iterator[None]:
+def borrowed(part: Any) -> Iterator[None]:
     """Lets a caller's own object be trained in the block, and then makes it as it was."""
     # Its submodules, and any reference to the object itself, stay the same objects.
-    modules = list(part.modules())
+    modules = list(part.modules()) if isinstance(part, nn.Module) else [part]
     before = copied([vars(module) for module in modules], modules)
     try:
         yield
@@ -127,7 +150,13 @@ def load_module(root: nn.Module, prefix: str, arrays: Arrays, notes: dict[str, A
                 f"The stored {name} does not fit: the environment's spaces, a network or another "
                 "part have changed since. Undo that, or use another out."
             )
-    lost: list[str] = []
+    # A submodule that a part made during the run has no place in the new one.
+    theirs = tuple(f"{path}." for path, _ in user_modules(root, prefix))
+    known = dict(root.named_modules(prefix=prefix, remove_duplicate=False))
+    owners = (
+        name.rpartition(".")[0] for name in arrays if name.startswith(theirs) and "/" not in name
+    )
+    lost = [owner.removeprefix("agent.") for owner in owners if owner not in known]
     for path, module in _with_attributes(root, prefix).items():
         for name, note in notes.get(path, {}).items():
             old, missed = getattr(module, name, _MISSING), len(lost)
@@ -199,10 +228,10 @@ def encode(value: Any, name: str, arrays: Arrays) -> Any:
             return ["torch.Generator", inner(value.get_state())]
         case random.Random() if not isinstance(value, random.SystemRandom):
             return ["Random", inner(value.getstate())]
-        case torch.optim.Optimizer() | LRScheduler():
+        case torch.optim.Optimizer() | LRScheduler() | nn.Module():
             return ["state_dict", inner(value.state_dict())]
-    is_frozen = dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen  # type: ignore[union-attr]
-    return ["fixed" if is_frozen and not isinstance(value, Record) else "lost"]
+    is_layout = isinstance(value, ObservationLayout | ActionLayout | Spaces)
+    return ["fixed" if is_layout else "lost"]
 
 
 def decode(note: Any, old: Any, arrays: Arrays, lost: list[str]) -> Any:
@@ -251,7 +280,7 @@ def decode(note: Any, old: Any, arrays: Arrays, lost: list[str]) -> Any:
         case ["Random", state]:
             (old := existing(random.Random)).setstate(inner(state))
         case ["state_dict", state] if hasattr(old, "load_state_dict"):
-            old.load_state_dict(inner(state, old.state_dict() | {"state": {}}))
+            old.load_state_dict(inner(state, old.state_dict()))
         case [kind, *_]:
             if kind != "fixed" or old is _MISSING or old is None:
                 lost.append(kind)

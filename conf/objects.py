@@ -110,8 +110,8 @@ def _builder(key: str, given: Any) -> partial[Any] | None:
     if not (isinstance(given, Mapping) and "_target_" in given):
         names = "".join(f"{name}, " for name in sorted(_SHIPPED.get(key, ())))
         raise UsageError(
-            f"{key} is {given!r}. Give {names}an object of {base.__name__}, its class as module.Name or "
-            "_target_, or the name of a file in your --config-dir."
+            f"{key} is {given!r}. Give {names}an object of {base.__name__}, its class as "
+            "module.Name or _target_, or the name of a file in your --config-dir."
         )
     settings = dict(given)
     kind = _class(settings.pop("_target_"), f"{key}._target_")

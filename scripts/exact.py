@@ -28,10 +28,12 @@ def run(request: Request) -> int:
     from oppg.conf import objects
     from oppg.conf.identity import identity_of
     from oppg.envs.finite.finding import finite_model
+    from oppg.envs.generators import forked_generators
 
-    spec, pair = config.env.spec(), objects.operators(config)
+    spec = config.env.spec()
     identity = identity_of(dict(config)).strict()
-    with using_threads(1):
+    with using_threads(1), forked_generators(config.seed):
+        pair = objects.operators(config)
         exact = ExactRun(finite_model(spec), *pair, objects.solver(config), config)
         if config.out:
             folder = RunFolder(Path(config.out).expanduser())

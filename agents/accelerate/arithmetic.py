@@ -38,6 +38,8 @@ class Code(IntEnum):
     # The last argument of these is an index, which moves the source or the result.
     TAKE = auto()
     ADD_AT = auto()
+    # A product of small matrices, as sums over the inner loop.
+    DOT = auto()
     # The header holds a function of torch's C interface, and the operands' addresses are handles.
     PRODUCT = auto()
     BIASED_PRODUCT = auto()
@@ -177,4 +179,12 @@ def _sum(count: int, values: Any) -> Any:
     total = _ZERO
     for i in range(count):
         total += values[i]
+    return total
+
+
+@register_jitable(**OPTIONS | {"fastmath": {"reassoc", "contract"}})
+def dot(count: int, a: Any, b: Any) -> Any:
+    total = _ZERO
+    for i in range(count):
+        total += a[i] * b[i]
     return total

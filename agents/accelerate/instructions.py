@@ -21,6 +21,7 @@ KINDS = {
     torch.float64: interpreter.DOUBLE,
 }
 _FOLDS = {Code.ADD: Code.SUM, Code.MAXIMUM: Code.LARGEST}
+_MOST_DOTS = 256  # up to this many results, the call to torch costs more than a plain loop
 _TORCH = ctypes.CDLL(torch._C.__file__)
 
 
@@ -63,6 +64,11 @@ def looped(code: Code, tensors: list[Tensor], *indexing: int) -> Instruction:
 
 
 def product(name: str, *tensors: Tensor) -> Instruction:
+    out, x, y = tensors[0], *tensors[-2:]
+    is_dense = name == "mm" and out.dtype == torch.float32 and x.stride(1) == y.stride(0) == 1
+    if is_dense and out.numel() <= _MOST_DOTS and x.shape[1] <= 256:
+        strides = (*out.stride(), 0), (x.stride(0), 0, 1), (0, y.stride(1), 1)
+        return Instruction((Code.DOT, 2, *out.shape, x.shape[1]), [out, x, y], strides)
     code = Code.BIASED_PRODUCT if name == "addmm" else Code.PRODUCT
     function = address_of(getattr(_TORCH, f"aoti_torch_cpu_{name}_out"))
     return Instruction((code, len(tensors) - 1, function), list(tensors))

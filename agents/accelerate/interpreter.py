@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oppg.agents.accelerate.arithmetic import OPTIONS, Code, compute, inlined
+from oppg.agents.accelerate.arithmetic import OPTIONS, Code, compute, dot, inlined
 from oppg.agents.accelerate.pointers import address_of, at, call, copy_bytes
 from oppg.envs.compiled.caching import compiled
 
@@ -113,6 +113,16 @@ def _indexed(table: Words, i: int, j: int) -> bool:
     return True
 
 
+@inlined
+def _dots(table: Words) -> None:
+    real, count = np.float32, table[0, 4]
+    for i in range(table[0, 2]):
+        out, row = at(_place(table, 1, i, 0, 0), real), at(_place(table, 2, i, 0, 0), real)
+        first, step, stride = table[3, 0], 4 * table[3, 3], table[1, 3]
+        for j in range(table[0, 3]):
+            out[j * stride] = dot(count, row, at(first + j * step, real))
+
+
 def _run(tables: Words, scratch: int) -> bool:
     """Whether all went well. `scratch` is the address of four chunks of floats."""
     for step in range(len(tables)):
@@ -124,6 +134,8 @@ def _run(tables: Words, scratch: int) -> bool:
         elif code == Code.BIASED_PRODUCT:
             if call(function, (*handles, table[4, 0], 1.0, 1.0)):
                 return False
+        elif code == Code.DOT:
+            _dots(table)
         else:
             for i in range(table[0, 2]):
                 for j in range(table[0, 3]):

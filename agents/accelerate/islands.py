@@ -89,6 +89,8 @@ class _Call:
                 )
             if self.training:
                 set_training(part, False)
+            if isinstance(self.result, int | float):  # such as the 0.0 of a loss that is off
+                self.result = inputs[0].new_full((), self.result, dtype=torch.float32)
             if isinstance(self.result, Projection):  # its diagnostics may vary, and are not needed
                 self.result = Projection(self.result.loss)
             self._graphs.append(([x for x in own if x.requires_grad], tensors_in(self.result)))

@@ -7,6 +7,7 @@ from concurrent.futures import Executor, Future
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,13 +15,14 @@ from oppg.agents.accelerate.graphs import Graph, signature_of
 from oppg.agents.accelerate.islands import Island
 from oppg.agents.accelerate.recording import BetterPlainError, Recorder
 from oppg.agents.networks.actions import ActionDistribution
+from oppg.agents.operators import ImprovementTarget, ProjectionLoss
 from oppg.agents.operators.records import map_tensors, tensors_in, with_tensors
 from oppg.agents.part import is_ours, is_traceable
 from oppg.agents.population import Population, flat_gradient, gradients_by_weight, of_seed
 from oppg.errors import RunError
 
 log = logging.getLogger(__name__)
-_SCALARS = {int, float, str, bool}
+_SCALARS = int, float, str, np.generic
 _MOST_GRAPHS = 12  # for one function, whose arguments may take several forms
 
 
@@ -182,14 +184,21 @@ class AcceleratedPopulation(Population):
         first = modules[0]
         if first in made:
             return made[first]
-        if self._changing.intersection(modules) or not (is_promised or is_traceable(first)):
+        differ = not is_ours(first) and any(_numbers(x) != _numbers(first) for x in modules)
+        if (
+            differ
+            or self._changing.intersection(modules)
+            or not (is_promised or is_traceable(first))
+        ):
             self._has_own_distribution |= isinstance(first, ActionDistribution)
             return made.setdefault(first, Island(modules, self))
         made[first] = template = copy.copy(first)
         is_promised |= not is_ours(first)
         self._has_promises |= is_promised
-        if is_promised or hasattr(first, "linear_power") or hasattr(first, "power"):
-            self._watched += [(module, _attributes(module)) for module in modules[:1]]
+        if is_promised or isinstance(first, ImprovementTarget | ProjectionLoss):
+            # Only a callback changes one of ours, and it reaches only a lone seed's.
+            watched = modules if is_promised else modules[:1]
+            self._watched += [(module, _attributes(module)) for module in watched]
         for kind in "_parameters", "_buffers", "_modules":
             vars(template)[kind] = place = dict(vars(first)[kind])
             for name, value in place.items():
@@ -216,8 +225,11 @@ def _shared(tensors: Sequence[Tensor]) -> Tensor:
 
 def _attributes(module: nn.Module) -> list[Any]:
     """Returns what a recording has taken for granted of a module."""
-    plain = [x for name, x in vars(module).items() if type(x) in _SCALARS and name != "training"]
-    return [*plain, *map(id, module._buffers.values())]
+    return [*_numbers(module), *map(id, module._buffers.values())]
+
+
+def _numbers(module: nn.Module) -> list[Any]:
+    return [x for name, x in vars(module).items() if isinstance(x, _SCALARS) and name != "training"]
 
 
 def _name_of(function: Any) -> str:

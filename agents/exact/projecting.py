@@ -55,8 +55,11 @@ def _fit(policy: ExactPolicy, improved: ImprovedPolicy, projection: ProjectionLo
         if projection.least_at_target and projection.power:
             guess = _power_mean(policy, improved.log_mass, weight * emphasis, projection.power)
 
+    # A constant in the loss of a state that is never visited would otherwise drown the rest.
+    start = improved.projected(projection, policy()).loss.nan_to_num(0, 0, 0)
+
     def loss(fitted: Categorical) -> Tensor:
-        total: Tensor = improved.projected(projection, fitted).loss @ emphasis
+        total: Tensor = (improved.projected(projection, fitted).loss - start) @ emphasis
         return total
 
     # The unit is how hard the states pull before their pulls cancel, so that convergence means

@@ -181,7 +181,8 @@ def _make_learner(plan: Plan, seeds: Sequence[int], stack: ExitStack) -> Learner
         envs.adopt_statistics(theirs, f"teacher={settings.teacher}")
         method = replace(method, teacher=teacher)
     if settings.seeds in (None, 1):  # the caller's own objects learn, so a callback reaches them
-        given = {key: x for key, x in method.every_part.items() if key not in method.builders}
+        parts = {**method.every_part, "solver": method.solver}
+        given = {key: x for key, x in parts.items() if key not in method.builders}
         for part in given.values():
             stack.enter_context(borrowed(part))
         lenders = {key: partial(given.get, key) for key in given}

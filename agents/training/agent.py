@@ -112,14 +112,18 @@ class Agent(nn.Module):
         return improved.replace(diagnostics={}), _means("target/{}", improved.diagnostics)
 
     def policy_loss(
-        self, batch: Batch, improved: ImprovedPolicy, stand_in: ProjectionLoss | None = None
+        self,
+        batch: Batch,
+        improved: ImprovedPolicy,
+        stand_in: ProjectionLoss | None = None,
+        is_fitting: bool = True,
     ) -> tuple[Tensor, Tensor]:
         """Returns the loss of z on a minibatch, and KL(π ‖ z) for the guard on `update.max_kl`."""
         update, moved = self.settings.update, None
-        if self._trained["policy"] and update.max_kl is not None:
+        if is_fitting and self._trained["policy"] and update.max_kl is not None:
             with torch.no_grad():  # in the mode that π acted in, so that dropout is no move
                 moved = improved.evaluation.policy.kl(self.policy(batch.policy_inputs))
-        with self._fitting("policy", "projection", "losses"):
+        with self._fitting(*("policy", "projection", "losses") if is_fitting else ()):
             batch, fitted = self._fitted(batch)
             projection = stand_in or self.projection
             losses = _for(projection, improved).projected(projection, fitted).loss
@@ -184,7 +188,10 @@ class Agent(nn.Module):
         return batch.replace(features=features), fitted
 
     def _extra_losses(self, batch: Batch, fitted: Distribution) -> Metrics:
-        found = {name: loss(*_for(loss, (batch, fitted))) for name, loss in self.losses.items()}
+        found = {
+            name: torch.as_tensor(loss(*_for(loss, (batch, fitted))))
+            for name, loss in self.losses.items()
+        }
         by_row = batch.rewards.shape
         return {
             k: mean_of(x, batch.valid) if x.shape == by_row else x.mean() for k, x in found.items()

@@ -32,10 +32,11 @@ class State(NamedTuple):
 @dataclass(eq=False)
 class Learner:
     settings: LearningSettings
-    streams: Sequence[Streams]  # these four have an entry for each seed
+    streams: Sequence[Streams]  # these five have an entry for each seed
     agents: Sequence[Agent]
     parts: Sequence[Mapping[str, Part]]  # the operators and the user's parts, by their setting
     recent: Sequence[RecentEpisodes]
+    first_generators: Sequence[Any]  # the global generators' state, once the parts were built
     population: Population
     rollouts: Rollouts
     schedules: Schedules
@@ -54,6 +55,8 @@ class Learner:
         return self.agents[0]
 
     def reset(self) -> None:
+        if len(self.agents) == 1:  # so that its parts draw what they would in a study
+            set_global_state(self.first_generators[0])
         count = self.settings.rollout.num_envs
         self.rollouts.reset([seed for s in self.streams for seed in s.training_envs(count)])
 

@@ -75,6 +75,7 @@ def train(learner: Learner, total_steps: int, observers: Sequence[Observer] = ()
         learner.steps += rollout_steps
         learner.seconds = time.perf_counter() - began
         _check_finite(learner, batch)
+        population.check_parameters()
         metrics = _episode_metrics(learner, episodes)
         if has_hooks:
             _end_iteration(learner, batch, metrics)

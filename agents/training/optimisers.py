@@ -4,6 +4,7 @@ Shapes: S seeds, P weights, M rows in a minibatch.
 """
 
 import copy
+import inspect
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -132,6 +133,17 @@ class TorchOptimiser(Optimiser):
         named = [x for child in self.children for x in self.population.groups[child].values()]
         self._weights = list(zip(*named, strict=True))
         self._optimisers = [make(list(own), lr=float(self.learning_rate)) for own in self._weights]
+        first = float(self.learning_rate)
+        # A group that was given a rate of its own keeps it, in proportion to the schedule.
+        self._shares = [
+            (group, group["lr"] / first if first else 1.0)
+            for each in self._optimisers
+            for group in each.param_groups
+        ]
+        steps = inspect.signature(self._optimisers[0].step).parameters.values()
+        self._asks_again = any(
+            each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD for each in steps
+        )  # as L-BFGS does
         self._flat = [torch.zeros_like(self.population.weights[c]) for c in self.children]
         self._loss_and_kl = torch.zeros(2, self.population.size, device=self.population.device)
         flats = zip(self.children, self._flat, strict=True)
@@ -140,8 +152,8 @@ class TorchOptimiser(Optimiser):
     def fit(self, minibatches: Tensor, *records: Record, beside: bool = False) -> None:
         differentiate = self.population.bind(self._differentiate, *records)
         going = dict(enumerate(self._optimisers))
-        for group in (group for each in going.values() for group in each.param_groups):
-            group["lr"] = float(self.learning_rate)
+        for group, share in self._shares:
+            group["lr"] = share * float(self.learning_rate)
         for rows in minibatches:
             differentiate(rows)
             if self.max_kl is not None:
@@ -149,7 +161,11 @@ class TorchOptimiser(Optimiser):
             if not going:
                 return
             for seed, optimiser in going.items():
-                optimiser.step(self._closure(seed, partial(differentiate, rows)))
+                self._hand_over(seed)
+                optimiser.step(
+                    *[self._closure(seed, partial(differentiate, rows))] * self._asks_again
+                )
+                self.population.reattach(self._weights[seed])
 
     def state(self, seed: int) -> dict[str, Any]:
         return self._optimisers[seed].state_dict()
@@ -163,14 +179,19 @@ class TorchOptimiser(Optimiser):
         for flat, gradient in zip(self._flat, gradients, strict=True):
             flat.copy_(gradient)
 
+    def _hand_over(self, seed: int) -> None:
+        """Sets each `grad`. As in torch, a weight that the loss does not reach has none."""
+        for weight, view in zip(self._weights[seed], self._views, strict=True):
+            weight.grad = view[seed].clone() if view[seed].any() else None
+
     def _closure(self, seed: int, differentiate: Callable[[], None]) -> Callable[[], Any]:
         """Its first call hands over the gradient that is known. L-BFGS, for one, asks again."""
         calls = iter([lambda: None])
 
         def closure() -> Tensor:
+            self.population.reattach(self._weights[seed])
             next(calls, differentiate)()
-            for weight, view in zip(self._weights[seed], self._views, strict=True):
-                weight.grad = view[seed].clone() if weight.requires_grad else None
+            self._hand_over(seed)
             return self._loss_and_kl[0, seed].clone()
 
         return closure
@@ -199,7 +220,8 @@ class PolicyFitting:
         return self._differentiable(call, *args)
 
     def loss(self, improved: ImprovedPolicy) -> Tensor:
-        loss, _ = self._differentiable(Agent.policy_loss, improved)
+        """It is in evaluation mode, like the KL and the Fisher matrix that it goes with."""
+        loss, _ = self._differentiable(partial(Agent.policy_loss, is_fitting=False), improved)
         return loss / self.batch.state_weight.mean(-1)
 
     def bookmark(self) -> Callable[[], None]:

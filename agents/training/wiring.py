@@ -136,6 +136,7 @@ def build_learner(
         agents,
         parts,
         [RecentEpisodes(actor and f"{actor}/") for _ in seeds],
+        generator_states.copy(),
         population,
         Rollouts(population, "actor", envs, settings.rollout.length),
         schedules,

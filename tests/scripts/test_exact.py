@@ -2,8 +2,10 @@ import csv
 import json
 
 import pytest
+import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from oppg.agents.operators import KLProjection, Projection
 from oppg.scripts.main import main
 
 
@@ -85,3 +87,29 @@ def test_a_solvers_count_may_be_written_with_an_exponent(tmp_path):
     command = "agent=npg env=chain iterations=1 solver.iterations="
     short, long = (exact(tmp_path / count, command + count) for count in ("1e1", "10"))
     assert short["returns"] == long["returns"]
+
+
+def test_a_constant_in_a_users_loss_changes_nothing_and_its_draws_follow_the_seed(tmp_path):
+    def returns(name, out):
+        words = "exact env=four_rooms target=exponential projection=kl iterations=2"
+        own = f"projection._target_={__name__}.{name}"
+        assert main([*words.split(), own, f"out={tmp_path / out}"]) == 0
+        return json.loads((tmp_path / out / "summary.json").read_text())["returns"]
+
+    assert returns("Shifted", "a") == pytest.approx(returns("KLProjection", "b"), rel=0.01)
+    assert returns("Drawing", "c") == returns("Drawing", "d")
+
+
+class Shifted(KLProjection):
+    def forward(self, improved, fitted):
+        return Projection(super().forward(improved, fitted).loss + 1)
+
+
+class Drawing(KLProjection):
+    def __init__(self):
+        super().__init__()
+        self.pull = 0.01 * torch.rand(()).item()
+
+    def forward(self, improved, fitted):
+        pull = self.pull * improved.weight * fitted.log_probs[:, 0]
+        return Projection(super().forward(improved, fitted).loss - pull)

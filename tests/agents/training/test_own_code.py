@@ -20,6 +20,7 @@ from oppg.agents import operators as op
 from oppg.agents.operators.pairs import needs_q_critic
 from oppg.agents.operators.records import map_tensors
 from oppg.agents.runs.saved_policy import read_policy
+from oppg.agents.solvers.gradient import GradientStep
 from oppg.agents.training import loop
 from oppg.agents.training.settings import LearningSettings
 from oppg.agents.training.wiring import Method, build_learner
@@ -27,6 +28,7 @@ from oppg.envs.generators import forked_generators, global_state, set_global_sta
 from oppg.envs.making import EnvSpec, make_batch
 from oppg.envs.replay import pack
 from oppg.errors import RunError, UsageError
+from oppg.parts import ExtraLoss
 from tests.agents.runs.test_resume import SMALL, assert_same_run, broken_and_resumed, rows
 from tests.tiny_envs import ONLY_STATE, Aim, Gamble, OneState
 
@@ -124,7 +126,7 @@ def test_an_update_equals_one_written_by_hand(habits, seeds):
         learner = build_learner(method, chosen, envs, range(seeds))
         policy, fit = learner.agents[-1].policy, learner.policy_optimiser.fit
         network = copy.deepcopy(nn.Sequential(*policy.trunk.layers, policy.head))
-        generators = (learner.population.generator_states or [global_state()])[-1]
+        generators = learner.first_generators[-1]
 
         def noted(*given):
             updates.append(map_tensors(lambda x: x.clone(), given))
@@ -213,6 +215,8 @@ def test_each_seed_of_a_study_has_its_own_copy_and_draws(train):
     study = trained(train, Habitual(habits), seeds=2)
     assert [run.projection.calls for run in study.seeds] == [40, 40]
     assert not np.allclose(*map(weights_of, study.seeds), atol=1e-4)
+    alone = trained(train, Habitual(habits), seed=1)
+    assert weights_of(alone) == pytest.approx(weights_of(study.seeds[1]), abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -430,3 +434,99 @@ def test_what_would_not_fit_in_memory_is_refused_first(train, monkeypatch, sizes
     monkeypatch.setattr("oppg.agents.runs.resources.memory_limit", lambda: 3e9)
     with pytest.raises(UsageError, match="this machine has 3 GB"):
         train(Camera, **sizes)
+
+
+class Closing(ExtraLoss):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(16, 1)
+        self.predict = lambda features: self.layer(features)
+        self.average = [copy.deepcopy(self.layer)]  # in a list, so that it is not trained
+
+    def forward(self, batch, fitted):
+        return (self.predict(batch.features) - self.average[0](batch.features) - 1).square().mean()
+
+    def end_iteration(self, report):
+        self.average[0].bias.data += 0.1
+
+
+def test_a_copy_takes_along_its_closures_and_a_resume_its_unregistered_modules(train, tmp_path):
+    loss = Closing()
+    own = {"losses": {"mine": loss}, "seeds": 2}
+    whole, resumed = broken_and_resumed(train, tmp_path / "a", "CartPole-v1", **own)
+    assert_same_run(whole.seeds[1].path, resumed.seeds[1].path)
+    assert whole.seeds[1].parts["losses.mine"].layer.bias > loss.layer.bias + 0.01
+
+
+def test_a_layer_that_is_made_or_replaced_later_is_not_lost_silently(train, tmp_path, caplog):
+    class Growing(ExtraLoss):
+        def __init__(self, name):
+            super().__init__()
+            self.name, self.layer = name, nn.Linear(1, 1)
+
+        def forward(self, batch, fitted):
+            return 0.0
+
+        def end_iteration(self, report):
+            setattr(self, self.name, nn.Linear(1, 1))
+
+    broken_and_resumed(train, tmp_path / "a", Gamble, losses={"mine": Growing("snapshot")})
+    assert "losses.mine.snapshot could not be restored" in caplog.text
+    with pytest.raises(RunError, match="has replaced a parameter"):
+        train(Gamble, losses={"mine": Growing("layer")}, **SMALL)
+
+
+def test_an_optimiser_as_people_write_it_equals_torchs(train):
+    class Mine(torch.optim.Optimizer):
+        def __init__(self, weights, lr):
+            super().__init__([{"params": weights, "lr": 100 * lr}], {})
+
+        def step(self):
+            for weight in self.param_groups[0]["params"]:
+                weight.data = weight.data - self.param_groups[0]["lr"] * weight.grad
+
+    updates = {"optimiser": Mine}, {"optimiser": "torch.optim.SGD", "learning_rate": 0.1}
+    mine, theirs = (weights_of(train("CartPole-v1", **SMALL | {"update": x})) for x in updates)
+    assert mine == pytest.approx(theirs, abs=1e-4) and abs(mine).max() > 0.02
+
+
+def test_a_natural_gradient_is_taken_in_evaluation_mode(train):
+    runs = [
+        train(
+            "CartPole-v1",
+            "trpo",
+            encoder=Regularised,
+            **SMALL | {"total_steps": 64, "update": {"training_mode": mode}},
+        )
+        for mode in (True, False)
+    ]
+    assert np.array_equal(*map(weights_of, runs))
+
+
+def test_a_callback_reaches_a_solver_and_a_numpy_setting(train):
+    def changed(part, name, **own):
+        callbacks = None, lambda _: setattr(part, name, getattr(part, name) * 3)
+        return not np.allclose(
+            *(weights_of(train(Gamble, callback=x, **own, **SMALL)) for x in callbacks)
+        )
+
+    solver, target = GradientStep(size=1e-3), op.ExponentialTarget(np.float64(1e-3))
+    assert changed(solver, "size", solver=solver) and solver.size == 1e-3
+    assert changed(target, "beta", target=target, projection="kl")
+
+
+def test_a_traceable_parts_numbers_may_differ_between_seeds(train):
+    class Weighted(ExtraLoss):
+        traceable = True
+
+        def build_for(self, setup):
+            self.weight = 10 * random.random()
+
+        def forward(self, batch, fitted):
+            return self.weight * fitted.log_probs[:, 0]
+
+    own = {"losses": {"mine": Weighted}, "seeds": 2, **SMALL}
+    fast, plain = (
+        weights_of(train("CartPole-v1", compile=x, **own).seeds[1]) for x in (True, False)
+    )
+    assert fast == pytest.approx(plain, abs=1e-5)
