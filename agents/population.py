@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -37,6 +38,7 @@ class Population:
         self.user_parts = [[part for _, part in user_modules(agent)] for agent in agents]
         is_shared = self.size == 1 or not self.user_parts[0]
         self.generator_states = None if is_shared else generator_states
+        self._shares: WeakKeyDictionary[Record, list[Any]] = WeakKeyDictionary()
         self.plain_functions: set[str] = set()  # those that the accelerator gave up on
 
         # Each child's trainable weights are views of one tensor [S, P], for the optimisers.
@@ -96,8 +98,16 @@ class Population:
         results = []
         for seed, agent in enumerate(self.agents):
             with self.as_seed(seed):
-                results.append(function(agent, *of_seed(args, seed)))
+                results.append(function(agent, *(self._share(arg, seed) for arg in args)))
         return results
+
+    def _share(self, arg: Any, seed: int) -> Any:
+        """Returns one seed's rows. A record's views are kept, as each minibatch needs the same."""
+        if not isinstance(arg, Record):
+            return of_seed(arg, seed)
+        if arg not in self._shares:
+            self._shares[arg] = [of_seed(arg, each) for each in range(self.size)]
+        return self._shares[arg][seed]
 
     def map[Result](self, function: Callable[..., Result], *args: Any) -> Result:
         """Returns the results of `each`, stacked."""
@@ -111,9 +121,12 @@ class Population:
         """Returns what calls `function(*tensors, *args)` for its effects, in an inner loop."""
         return lambda *tensors: function(*tensors, *args)
 
-    def submit(self, work: Callable[[], None], step: object) -> Future[None] | None:
-        """Does `work`, now or, if it only repeats a bound `step`, perhaps by the future's end."""
-        work()
+    def repeat(
+        self, step: Callable[[Tensor], None], tensors: Tensor, beside: bool = False
+    ) -> Future[None] | None:
+        """Calls a bound `step` with each row of `tensors`; with `beside`, perhaps in a future."""
+        for tensor in tensors:
+            step(tensor)
         return None
 
     @contextmanager

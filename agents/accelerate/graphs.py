@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from oppg.agents.accelerate.instructions import Block
 from oppg.agents.accelerate.playback import Playback
 from oppg.agents.accelerate.recording import Recorder
 from oppg.agents.operators.records import Record, tensors_in, with_tensors
@@ -65,11 +66,21 @@ class Graph:
             call()
         return self._result
 
+    def repeat(self, tensors: Tensor) -> None:
+        """Calls it with each row of `tensors`: in one call that frees the GIL, where it can."""
+        if self._playback is None or self._playback.uses_python:
+            for tensor in tensors:
+                self(tensor)
+        else:
+            [block], [place] = self._playback.calls, self._fresh
+            assert isinstance(block, Block) and tensors[0].shape == place.shape
+            block.repeat(place, tensors.contiguous())
+
     def _first_call(self, fresh: tuple[Tensor, ...]) -> Any:
         assert self._given is not None
         if self._is_plain:
             return self._plain(*fresh, *self._given)
-        self._fresh = [tensor.clone() for tensor in fresh]
+        self._fresh = [tensor.clone(memory_format=torch.contiguous_format) for tensor in fresh]
         recorder, result = self._record(*self._fresh, *with_tensors(self._given, self._inputs))
         if recorder.is_void:
             result = self._plain(*fresh, *self._given)

@@ -22,6 +22,7 @@ KINDS = {
 }
 _FOLDS = {Code.ADD: Code.SUM, Code.MAXIMUM: Code.LARGEST}
 _MOST_DOTS = 256  # up to this many results, the call to torch costs more than a plain loop
+_FAILURE = "An accelerated step failed, perhaps on an index. Run with compile=false to see where."
 _TORCH = ctypes.CDLL(torch._C.__file__)
 
 
@@ -92,8 +93,11 @@ class Block:
                 table[1 : 1 + len(tensors), 0] = handles_of(tensors, self)
 
     def __call__(self) -> None:
-        if not interpreter.run(self._tables, self._scratch):
-            raise RuntimeError(
-                "An accelerated step failed, perhaps on an index out of range. "
-                "Run with compile=false to see where."
-            )
+        if not interpreter.run(self._tables, self._scratch, 1, 0, 0, 0):
+            raise RuntimeError(_FAILURE)
+
+    def repeat(self, place: Tensor, rows: Tensor) -> None:
+        """Runs once for each of `rows`, which is first copied to `place`. Both are contiguous."""
+        feed = len(rows), place.data_ptr(), rows.data_ptr(), place.nbytes
+        if not interpreter.run(self._tables, self._scratch, *feed):
+            raise RuntimeError(_FAILURE)

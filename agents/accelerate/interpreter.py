@@ -123,10 +123,16 @@ def _dots(table: Words) -> None:
             out[j * stride] = dot(count, row, at(first + j * step, real))
 
 
-def _run(tables: Words, scratch: int) -> bool:
-    """Whether all went well. `scratch` is the address of four chunks of floats."""
-    for step in range(len(tables)):
-        table = tables[step]
+def _run(tables: Words, scratch: int, times: int, place: int, rows: int, size: int) -> bool:
+    """Tells whether all went well. `scratch` is the address of four chunks of floats.
+
+    Before each of the `times`, the next `size` bytes at `rows` are copied to `place`.
+    """
+    for step in range(times * len(tables)):
+        time, line = divmod(step, len(tables))
+        if size and not line:
+            copy_bytes(place, rows + time * size, size)
+        table = tables[line]
         code, function, handles = table[0, 0], table[0, 2], (table[1, 0], table[2, 0], table[3, 0])
         if code == Code.PRODUCT:
             if call(function, handles):

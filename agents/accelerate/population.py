@@ -94,10 +94,15 @@ class AcceleratedPopulation(Population):
     def bind(self, function: Callable[..., None], *args: Any) -> Callable[..., None]:
         return self._graph(function, function, function, args, is_inner_loop=True)
 
-    def submit(self, work: Callable[[], None], step: object) -> Future[None] | None:
-        if self._second_thread and isinstance(step, Graph) and step.merits_a_thread:
-            return self._second_thread.submit(work)
-        return super().submit(work, step)
+    def repeat(
+        self, step: Callable[[Tensor], None], tensors: Tensor, beside: bool = False
+    ) -> Future[None] | None:
+        if not isinstance(step, Graph):
+            return super().repeat(step, tensors)
+        if beside and self._second_thread and step.merits_a_thread:
+            return self._second_thread.submit(step.repeat, tensors)
+        step.repeat(tensors)
+        return None
 
     def _graph(
         self,

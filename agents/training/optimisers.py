@@ -94,12 +94,7 @@ class Adam(Optimiser):
     ) -> Future[None] | None:
         self._going.fill_(1)
         step = self.population.bind(self._step, *records)
-
-        def take_steps() -> None:
-            for rows in minibatches:
-                step(rows)
-
-        return self.population.submit(take_steps, step if beside else None)
+        return self.population.repeat(step, minibatches, beside)
 
     def state(self, seed: int) -> dict[str, Any]:
         return {name: moment[seed] for name, moment in self._moments.items()}
