@@ -22,7 +22,10 @@ KINDS = {
 }
 _FOLDS = {Code.ADD: Code.SUM, Code.MAXIMUM: Code.LARGEST}
 _MOST_DOTS = 256  # up to this many results, the call to torch costs more than a plain loop
-_FAILURE = "An accelerated step failed, perhaps on an index. Run with compile=false to see where."
+_FAILURE = (
+    "An accelerated step failed, perhaps on an index out of range. "
+    "Run with compile=false to see where."
+)
 _TORCH = ctypes.CDLL(torch._C.__file__)
 
 
