@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 # What to train, as in: make train ARGS="agent=ppo env=cartpole"
 ARGS ?= agent=alpha env=doorkey
-IDENTIFY := -c 'import sys; print(sys.version, sys.base_prefix)'
+IDENTIFY := -c 'import os, sys; print(sys.version, os.path.realpath(sys.base_prefix))'
 
 .PHONY: train test lint benchmark always
 
